@@ -1,0 +1,5 @@
+"""The one error that users see."""
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and, where there is one, the remedy."""
