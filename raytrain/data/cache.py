@@ -1,0 +1,191 @@
+"""Decode each image once, and keep what was learnt and the resized pixels for later runs.
+
+pixels/<source>/<state of its files>/facts.parquet, near_copies.npy, <content>-<size>.npy
+"""
+
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+import pandas as pd
+import PIL
+from filelock import FileLock
+from PIL import Image
+from upath import UPath
+
+from raytrain.data import near_copies
+from raytrain.data.decoding import Source, decode, to_square, with_channels
+from raytrain.data.listing import Listing
+from raytrain.data.notes import count
+from raytrain.data.options import DataOptions
+from raytrain.data.walking import REMOTE_THREADS
+from raytrain.errors import InputError
+from raytrain.files import cache_folder, is_local, replacing
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1  # raise it when decoding, the facts or the near-copy search change
+_STATES_KEPT = 3  # a run that began before a file changed may still be reading an older one
+_UNUSED_SECONDS = 30 * 24 * 3600
+_COLOUR_SHARE = 0.001
+
+
+class Facts(NamedTuple):
+    format: str = ""
+    mode: str = ""
+    width: int = 0
+    height: int = 0
+    digest: str = ""
+    has_colour: bool = False
+    patient: str = ""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Scan:
+    facts: pd.DataFrame
+    """The `Facts` of each entry of the listing."""
+    near_copies: np.ndarray
+    """Pairs of rows. The first of identical images stands for them all."""
+    channels: int
+    pixels: dict[int, Path]
+
+
+def scan(source: UPath, listing: Listing, options: DataOptions, sizes: Iterable[int]) -> Scan:
+    files = (f"{entry.path} {entry.stamp.size} {entry.stamp.version}" for entry in listing.entries)
+    state = digest_of([_VERSION, PIL.__version__, listing.root, options.intensity_range, *files])
+    folder = cache_folder() / "pixels" / digest_of([source]) / state
+    sizes = sorted(set(sizes))
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "lock"), warnings.catch_warnings(action="ignore"):  # decoders' remarks on tags
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+            known = _load(folder, listing, options, sizes)
+            missing = [size for size in sizes if not (known and known.pixels[size].exists())]
+            if known and not missing:
+                return known
+            _prune(folder)
+            return _build(folder, listing, options, sizes, missing)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the pixel cache in {cache_folder()}: {error.strerror or error}. "
+            "Set RAYTRAIN_CACHE to a writable folder with room."
+        ) from error
+
+
+def digest_of(items: Iterable[object]) -> str:
+    return hashlib.sha256("\0".join(map(str, items)).encode()).hexdigest()[:32]
+
+
+def _load(folder: Path, listing: Listing, options: DataOptions, sizes: list[int]) -> Scan | None:
+    try:
+        facts, pairs = pd.read_parquet(folder / "facts.parquet"), np.load(folder / "near_copies.npy")
+    except (OSError, ValueError, EOFError):
+        return None
+    # A failure may have been the network's, or a missing plug-in's.
+    failed = [listing.entries[row].path for row in np.flatnonzero(facts["error"] != "")]
+    if any(not again.error for again, _, _ in _examine_all(listing, failed, options, [])):
+        return None
+    return _describe(folder, facts, pairs, options, sizes)
+
+
+def _describe(folder: Path, facts: pd.DataFrame, pairs: np.ndarray, options: DataOptions, sizes: list[int]) -> Scan:
+    channels = options.channels or (3 if facts["has_colour"].mean() > _COLOUR_SHARE else 1)
+    content = digest_of([_VERSION, PIL.__version__, channels, options.resize, *facts["digest"].tolist()])
+    return Scan(facts, pairs, channels, {size: folder / f"{content}-{size}.npy" for size in sizes})
+
+
+def _build(folder: Path, listing: Listing, options: DataOptions, sizes: list[int], missing: list[int]) -> Scan:
+    paths = [entry.path for entry in listing.entries]
+    logger.info("Reading %s.", count(len(paths), "image"))
+    rows = []
+    thumbnails = np.zeros((len(paths), near_copies.SIDE, near_copies.SIDE), np.uint8)
+    with ExitStack() as stack:
+        # The number of channels is known only at the end, so the pixels wait on disk until then.
+        spools = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in missing]
+        for row, (found, thumbnail, squares) in enumerate(_examine_all(listing, paths, options, missing)):
+            rows.append(found)
+            thumbnails[row] = thumbnail
+            for spool, square in zip(spools, squares, strict=True):
+                spool.write(square)
+        facts = pd.DataFrame(rows)
+        distinct = np.flatnonzero(~facts["digest"].duplicated() & (facts["error"] == ""))
+        result = _describe(folder, facts, near_copies.find_near_copies(thumbnails, distinct), options, sizes)
+        for size, spool in zip(missing, spools, strict=True):
+            _write_pixels(result.pixels[size], spool, facts["has_colour"].tolist(), size, result.channels)
+            spool.close()
+    with replacing(folder / "near_copies.npy") as scratch, scratch.open("wb") as file:
+        np.save(file, result.near_copies)
+    with replacing(folder / "facts.parquet") as scratch:
+        facts.to_parquet(scratch)
+    return result
+
+
+def _examine_all(
+    listing: Listing, paths: list[str], options: DataOptions, sizes: list[int]
+) -> Iterator[tuple[Facts, np.ndarray | int, list[bytes]]]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, 16) if is_local(listing.root) else REMOTE_THREADS
+    sources = listing.open(paths)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while batch := list(islice(sources, 16 * threads)):  # bounds what waits in memory
+            yield from pool.map(lambda source: _examine(source, options, sizes), batch)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _examine(source: Source, options: DataOptions, sizes: list[int]) -> tuple[Facts, np.ndarray | int, list[bytes]]:
+    """An image's facts, its thumbnail, and its pixels at each size. An unreadable one is black."""
+    try:
+        decoded = decode(source, options.intensity_range)
+    except InputError as error:
+        return Facts(error=str(error)), 0, [bytes(size * size) for size in sizes]
+    image = decoded.image
+    digest = hashlib.sha256(f"{image.mode} {image.size}".encode())
+    digest.update(image.tobytes())
+    has_colour = image.mode == "RGB"
+    facts = Facts(decoded.format, decoded.mode, *image.size, digest.hexdigest()[:32], has_colour, decoded.patient)
+    return facts, near_copies.thumbnail(image), [to_square(image, size, options.resize).tobytes() for size in sizes]
+
+
+def _write_pixels(path: Path, spool: IO[bytes], has_colour: list[bool], size: int, channels: int) -> None:
+    spool.seek(0)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        shape = (len(has_colour), size, size, channels)
+        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        for colour in has_colour:
+            mode = "RGB" if colour else "L"
+            content = spool.read(size * size * len(mode))
+            if len(mode) != channels:
+                content = with_channels(Image.frombytes(mode, (size, size), content), channels).tobytes()
+            file.write(content)
+
+
+def _prune(current: Path) -> None:
+    """Remove this source's oldest states, any source's that are long unused, and what killed processes left."""
+    for scratch in current.glob(".*.partial"):
+        scratch.unlink()
+    last_used = {}
+    for folder in current.parent.parent.glob("*/*/"):
+        try:
+            last_used[folder] = folder.stat().st_mtime
+        except FileNotFoundError:  # another process has just removed it
+            continue
+    own = sorted((folder for folder in last_used if folder.parent == current.parent), key=last_used.__getitem__)
+    for folder, used in last_used.items():
+        if folder != current and (folder in own[:-_STATES_KEPT] or time.time() - used > _UNUSED_SECONDS):
+            shutil.rmtree(folder, ignore_errors=True)

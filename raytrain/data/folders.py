@@ -1,0 +1,129 @@
+"""Class folders, with or without split folders, under any wrappers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from itertools import takewhile
+
+from upath import UPath
+
+from raytrain.data.listing import Entry, Listing, files_under, split_named, tidy
+from raytrain.data.notes import Notes, count, some
+from raytrain.data.options import DataOptions
+from raytrain.data.walking import Stamp, walk
+from raytrain.errors import InputError
+
+Folder = tuple[str, ...]
+Tree = dict[Folder, dict[str, Stamp]]
+"""The images that lie directly in each folder."""
+Roles = dict[Folder, tuple[str, Folder]]
+"""For each folder in use: its split, and its names from the class down."""
+
+_MOST_CLASSES_IN_A_LOOKALIKE = 12
+
+
+def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
+    tree: Tree = defaultdict(dict)
+    for path, stamp in walk(root).items():
+        tree[tuple(path.split("/")[:-1])][path] = stamp
+    if not tree:
+        raise InputError(f"{root} holds no images.{_hint(root)}")
+    roles = _under_splits(root, tree, notes) or _under_classes(root, tree, options)
+    subfolders = _subfolders(roles)
+    entries = []
+    for folder, files in tree.items():
+        for path, stamp in files.items():
+            if folder in roles:
+                split, names = roles[folder]
+                entries.append(Entry(path, tidy(names[0]), stamp, split, subfolder=subfolders[folder]))
+            else:
+                entries.append(Entry(path, "", stamp, "excluded", "not in a class folder"))
+    if strays := [entry.path for entry in entries if entry.reason]:
+        notes.warn(f"Left out {count(len(strays), 'image')} lying in no class folder.", strays)
+    return Listing(root, sorted(entries), files_under(root))
+
+
+def _under_splits(root: UPath, tree: Tree, notes: Notes) -> Roles:
+    """The roles of folders where some are named as splits. Takes any second copy of the data out of `tree`."""
+    is_split = cache(split_named)
+    sets: dict[Folder, Roles] = defaultdict(dict)
+    class_first: Roles = {}
+    outside = []
+    for folder in tree:
+        top = tuple(takewhile(lambda name: not is_split(name), folder))
+        if top == folder:
+            outside.append(folder)
+            continue
+        split, names = is_split(folder[len(top)]), folder[len(top) + 1 :]
+        while names and (is_split(names[0]) == split or names[0].lower() == "images"):
+            names = names[1:]
+        if names:
+            sets[top][folder] = split, names
+        elif top:
+            class_first[folder] = split, top[-1:]
+    if not sets:
+        return class_first if len({names for _, names in class_first.values()}) > 1 else {}
+
+    first, *others = sorted(sets, key=lambda top: (len(top), top))
+    for top in others:
+        if _contents(tree, top, sets[top]) != _contents(tree, first, sets[first]):
+            raise _several_sets(root, sets)
+        notes.say("Passed over a second copy of the data set, with the same file names and sizes.", ["/".join(top)])
+        for folder in sets[top]:
+            del tree[folder]
+    outside = [folder for folder in outside if folder != first[: len(folder)]]
+    if len(outside) > 1:
+        tops = {folder[: len(_common([folder, first])) + 1] for folder in outside}
+        raise _several_sets(root, {*tops, *(folder[: len(first) + 1] for folder in sets[first])})
+    return sets[first]
+
+
+def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
+    ancestors = {folder[:depth] for folder in tree for depth in range(len(folder))}
+    wrapper = _common(folder for folder in tree if folder not in ancestors)
+    names = {folder: folder[len(wrapper) :] for folder in tree if len(folder) > len(wrapper)}
+    if not names or all(split_named(below[0]) for below in names.values()):
+        raise InputError(
+            f"Found at most one class in {root}, and at least two are needed. "
+            f"Give a folder with a subfolder for each class, or a manifest.{_hint(root)}"
+        )
+    children = defaultdict(set)
+    for label, *rest in names.values():
+        children[label].add(rest[0] if rest else "")
+    look_like_classes = all(
+        2 <= len(inner) <= _MOST_CLASSES_IN_A_LOOKALIKE and all(re.fullmatch(r"\D+", name) for name in inner)
+        for inner in children.values()
+    )
+    if look_like_classes and not options.group_pattern and options.group_by == "patient":
+        pattern = "^" + "[^/]+/" * (len(wrapper) + 1) + "([^/]+)/"
+        raise InputError(
+            f"{_several_sets(root, [(*wrapper, label) for label in children])} "
+            f"If these are classes whose subfolders are patients, set data.group_pattern to '{pattern}'."
+        )
+    return {folder: ("", below) for folder, below in names.items()}
+
+
+def _subfolders(roles: Roles) -> dict[Folder, str]:
+    """The first folder below the class, past any that all images share, such as `images`."""
+    depth = 1 + len(_common(names[1:] for _, names in roles.values()))
+    return {folder: "".join(names[depth : depth + 1]) for folder, (_, names) in roles.items()}
+
+
+def _common(folders: Iterable[Folder]) -> Folder:
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return tuple(names[0] for names in levels)
+
+
+def _contents(tree: Tree, top: Folder, folders: Iterable[Folder]) -> set[tuple[str, int]]:
+    return {(path.split("/", len(top))[-1], stamp.size) for folder in folders for path, stamp in tree[folder].items()}
+
+
+def _several_sets(root: UPath, tops: Iterable[Folder]) -> InputError:
+    names = [f"'{'/'.join(top) or '.'}'" for top in sorted(tops)]
+    return InputError(f"{root} holds more than one data set: {some(names, 10)}. Give the folder of the one you mean.")
+
+
+def _hint(root: UPath) -> str:
+    files = sorted(path.name for path in root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".npz"))
+    return f" To read {some(files)}, give the file instead of its folder." if files else ""

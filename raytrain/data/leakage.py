@@ -1,0 +1,72 @@
+"""What ties images together, and so must not lie on two sides of a split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from raytrain.data.near_copies import components
+
+Ties = dict[str, np.ndarray]
+"""For each kind of tie, a number for every row. Rows with the same number are tied."""
+
+REASONS = {
+    "patient": "same patient as a {} image",
+    "identical": "identical to a {} image",
+    "near_copy": "near-copy of a {} image",
+}
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The image in `row` is tied to the one in `other`, which is in a more held-out split."""
+
+    row: int
+    split: str
+    kind: str
+    other: int
+    other_split: str
+
+    @property
+    def reason(self) -> str:
+        return "leakage: " + REASONS[self.kind].format(self.other_split)
+
+
+def find_ties(table: pd.DataFrame, near_copies: np.ndarray) -> Ties:
+    identical = _first_alike(table["digest"])
+    return {
+        "patient": _first_alike(table["group"]),
+        "identical": identical,
+        "near_copy": components(len(table), near_copies)[identical],
+    }
+
+
+def find_leaks(splits: np.ndarray, ties: Ties, held_out: str, others: tuple[str, ...]) -> list[Leak]:
+    """The images of the `others` splits that are tied to one in `held_out`, each under its first kind of tie."""
+    held = np.flatnonzero(splits == held_out)
+    suspects = np.isin(splits, others)
+    leaks = []
+    for kind, tie in ties.items():
+        numbers, firsts = np.unique(tie[held], return_index=True)
+        witness = np.full(len(splits), -1)
+        witness[numbers] = held[firsts]
+        rows = np.flatnonzero(suspects & (witness[tie] >= 0))
+        suspects[rows] = False
+        leaks += [Leak(row, splits[row], kind, int(witness[tie[row]]), held_out) for row in rows.tolist()]
+    return leaks
+
+
+def blocks(ties: Ties, rows: np.ndarray) -> np.ndarray:
+    """A number for each of `rows`, shared by those that any chain of ties among them joins."""
+    pairs = []
+    for tie in ties.values():
+        _, firsts, inverse = np.unique(tie[rows], return_index=True, return_inverse=True)
+        later = np.flatnonzero(firsts[inverse] != np.arange(len(rows)))
+        pairs.append(np.stack([firsts[inverse[later]], later], axis=1))
+    return components(len(rows), np.concatenate(pairs))
+
+
+def _first_alike(values: pd.Series) -> np.ndarray:
+    """The first row with the same value. A blank is like no other."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(value, row) if value else row for row, value in enumerate(values.tolist())])

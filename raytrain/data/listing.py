@@ -1,0 +1,84 @@
+"""What every layout is turned into, before any image is decoded."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from upath import UPath
+
+from raytrain.data.decoding import Source
+from raytrain.data.walking import Stamp, below
+from raytrain.errors import InputError
+
+_SPLITS = {
+    "train": "train|training",
+    "val": "val|valid|validate|validation|validating|dev",
+    "test": "test|testing|holdout|heldout",
+}
+_FILLER = "(?:sets?|data|dataset|images?|imgs?|split|seg)?"
+_SPLIT_NAMES = {split: re.compile(f"{_FILLER}(?:{names}){_FILLER}") for split, names in _SPLITS.items()}
+
+
+class Entry(NamedTuple):
+    """One listed image. `split` and `group` are empty where the layout gives none."""
+
+    path: str
+    label: str
+    stamp: Stamp
+    split: str = ""
+    reason: str = ""
+    group: str = ""
+    subfolder: str = ""
+    """The folder below its class's that holds it, which may be a patient."""
+    row: int = 0
+    """Its row in the manifest."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`entries` are sorted by path, and `open` gives the images of some of those paths, asked for in that order."""
+
+    root: UPath
+    entries: list[Entry]
+    open: Callable[[Sequence[str]], Iterator[Source]]
+    groups_from: str = ""
+    """Where the entries' groups came from, if they have any."""
+    files_without_row: list[str] = field(default_factory=list)
+    rows_without_file: list[str] = field(default_factory=list)
+
+
+def files_under(root: UPath) -> Callable[[Sequence[str]], Iterator[Source]]:
+    return lambda paths: (below(root, path) for path in paths)
+
+
+def split_named(name: str) -> str:
+    """`train`, `val` or `test` for any usual spelling of them, else nothing."""
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return next((split for split, pattern in _SPLIT_NAMES.items() if pattern.fullmatch(letters)), "")
+
+
+def tidy(text: str) -> str:
+    """`text` as it looks: one form of each accent, single spaces, and nothing invisible."""
+    if not text.isascii():
+        text = re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", unicodedata.normalize("NFC", text))
+    return " ".join(text.split())
+
+
+def likeness(text: str) -> str:
+    """What two spellings of one label or id have in common, whatever their case, spaces or trailing `.0`."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", tidy(text).casefold().replace(" ", ""))
+
+
+def check_labels(entries: Iterable[Entry]) -> None:
+    examples = {entry.label: entry for entry in reversed(list(entries)) if entry.split != "excluded"}
+    seen: dict[str, Entry] = {}
+    for label, entry in sorted(examples.items()):
+        other = seen.setdefault(likeness(label), entry)
+        if other is not entry:
+            first, second = (f"'{e.label}' ({f'row {e.row}' if e.row else e.path})" for e in (other, entry))
+            raise InputError(
+                f"The labels {first} and {second} differ only in case, spaces or number format. "
+                "Spell them alike, or further apart if they really are two classes."
+            )

@@ -1,0 +1,158 @@
+"""A manifest's rows, joined to the image files that they name."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from upath import UPath
+
+from raytrain.data.joining import join_patients
+from raytrain.data.listing import Entry, Listing, files_under, likeness, split_named, tidy
+from raytrain.data.notes import Notes, count, some
+from raytrain.data.options import DataOptions
+from raytrain.data.sheets import Row, Sheet, read_sheet
+from raytrain.data.walking import MISSING, Stamp, below, kind_of, stamp_of, walk
+from raytrain.errors import InputError
+from raytrain.files import is_local, locate, redact
+
+
+def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
+    sheet = read_sheet(source, options)
+    notes.say(f"Manifest columns: {', '.join(f'{role} is {name!r}' for role, name in sheet.columns.items())}.")
+    rows = _checked_rows(sheet)
+    root = _image_root(source, options)
+    if "path" in sheet.columns:
+        rows = [row._replace(path=relative_path(root, row.path)) for row in rows]
+        files = walk(root) if any(not row.path.startswith("../") for row in rows) else {}
+        rows = _without_repeats(sheet, _with_full_names(sheet, rows, root, files, notes), "path", notes)
+        entries = [_entry(row, files.get(row.path) or stamp_of(below(root, row.path))) for row in rows]
+        no_file = [f"row {entry.row}: {entry.path}" for entry in entries if entry.stamp == MISSING]
+        if len(no_file) == len(entries):
+            raise InputError(
+                f"None of the files in {sheet.name} is in {root} ({some(no_file)}). "
+                "Set data.image_root to the folder that the paths start from."
+            )
+    else:
+        files = walk(root)
+        rows = _without_repeats(sheet, rows, "group", notes)
+        joined = join_patients(sheet.name, rows, root, list(files), options, notes)
+        entries = [_entry(row, files[row.path]) for row in joined]
+        used = {row.number for row in joined}
+        if no_file := [f"row {row.number}: {row.group}" for row in rows if row.number not in used]:
+            notes.warn(f"Found no image for {count(len(no_file), 'row')} of the manifest.", no_file)
+    if no_row := sorted(files.keys() - {entry.path for entry in entries}):
+        notes.warn(f"Passed over {count(len(no_row), 'image file')} with no row in the manifest.", no_row)
+    groups_from = f"the manifest's column '{sheet.columns['group']}'" if "group" in sheet.columns else ""
+    if sheet.columns.get("group") == "group" and not any(row.group for row in rows):
+        groups_from = ""  # a run's own splits.csv, of data without patients
+    return Listing(root, sorted(entries), files_under(root), groups_from, no_row, no_file)
+
+
+def relative_path(root: UPath, typed: str) -> str:
+    path = typed.replace("\\", "/")
+    if "://" in path:
+        if not path.startswith(f"{root.protocol}://"):
+            raise InputError(f"{redact(path)} is not where the manifest's images are, in {root}. Set data.image_root.")
+        return posixpath.relpath("/" + locate(path).path, "/" + root.path)
+    if is_local(root) and os.path.isabs(path):
+        return os.path.relpath(path, root.path).replace(os.sep, "/")
+    return posixpath.normpath(path)
+
+
+def _image_root(source: UPath, options: DataOptions) -> UPath:
+    typed = (options.image_root or "").replace("\\", "/")
+    if not typed:
+        return source.parent
+    root = locate(typed if "://" in typed or typed.startswith("~") else below(source.parent, typed))
+    if kind_of(root) != "folder":
+        raise InputError(f"data.image_root: {root} is not a folder. A relative one starts from the manifest's folder.")
+    return root
+
+
+def _checked_rows(sheet: Sheet) -> list[Row]:
+    """The rows with their splits in our spelling, if none lacks what it needs."""
+
+    def refuse(is_wrong: Callable[[Row], bool], fault: str, remedy: str) -> None:
+        if numbers := [row.number for row in sheet.rows if is_wrong(row)]:
+            raise InputError(f"{sheet.name}, row {some(numbers, 10)}: {fault}. {remedy}")
+
+    splits = {name: split_named(name) for name in {row.split for row in sheet.rows}}
+    key = "path" if "path" in sheet.columns else "group"
+    refuse(lambda row: not getattr(row, key), f"'{sheet.columns[key]}' is blank", "Fill it in or remove the row.")
+    refuse(lambda row: not row.label and row.split != "excluded", "the label is blank", "Fill it in or remove the row.")
+    # A column with a vaguer heading, such as `set` or `phase`, is the split only if it holds splits.
+    if any(splits.values()) or (sheet.columns.get("split", "").lower() == "split" and any(splits)):
+        splits |= {name: "excluded" for name in splits if name.lower() == "excluded"}
+        unknown = some(f"'{name}'" for name, split in sorted(splits.items()) if not split)
+        refuse(lambda row: not splits[row.split], f"the split is {unknown}", "Use train, val, test or excluded.")
+    return [row._replace(split=splits[row.split]) for row in sheet.rows]
+
+
+def _with_full_names(sheet: Sheet, rows: list[Row], root: UPath, files: dict[str, Stamp], notes: Notes) -> list[Row]:
+    """Rows may leave out a file's folder or extension, or change its case, if only one file fits."""
+    if all(row.path in files for row in rows):
+        return rows
+    fits = defaultdict(set)
+    for path in files:
+        loose = tidy(path).casefold()
+        for name in (loose, posixpath.basename(loose)):
+            fits[name].add(path)
+            fits[posixpath.splitext(name)[0]].add(path)
+    found = []
+    for row in rows:
+        paths = [] if row.path in files else sorted(fits.get(tidy(row.path).casefold(), ()))
+        if len(paths) > 1:
+            raise InputError(
+                f"{sheet.name}, row {row.number}: '{row.path}' could be any of {some(paths)}. "
+                f"Give its whole path from {root}, or set data.image_root."
+            )
+        found.append(row._replace(path=paths[0]) if paths else row)
+    if changed := [new.path for old, new in zip(rows, found, strict=True) if tidy(old.path) != tidy(new.path)]:
+        notes.say(f"Matched {count(len(changed), 'row')} to the one file that has such a name.", changed)
+    return found
+
+
+def _without_repeats(sheet: Sheet, rows: list[Row], key: str, notes: Notes) -> list[Row]:
+    first: dict[str, Row] = {}
+    for row in rows:
+        name = row.path if key == "path" else likeness(row.group)
+        other = first.setdefault(name, row)
+        for role in ("label", "split", "group") if key == "path" else ("label", "split"):
+            if getattr(row, role) != getattr(other, role):
+                raise InputError(
+                    f"{sheet.name}, rows {other.number} and {row.number} are both of '{getattr(row, key)}', but give "
+                    f"'{getattr(other, role)}' and '{getattr(row, role)}' as its {role}. "
+                    + ("Remove one." if key == "path" else "If rows are images, name theirs with data.path_column.")
+                )
+    if len(first) < len(rows):
+        notes.say(f"Passed over {count(len(rows) - len(first), 'repeated row')} of the manifest.")
+    return list(first.values())
+
+
+def _entry(row: Row, stamp: Stamp) -> Entry:
+    folders = row.path.split("/")[:-1]
+    subfolder = folders[folders.index(row.label) + 1] if row.label in folders[:-1] else ""
+    reason = "excluded by the manifest" if row.split == "excluded" else ""
+    return Entry(row.path, row.label, stamp, row.split, reason, row.group, subfolder, row.number)
+
+
+def with_patients_beside(listing: Listing, options: DataOptions, notes: Notes) -> Listing:
+    """Class folders with the patients of a manifest that lies among them, which it would be a leak to ignore."""
+    if options.group_pattern or options.group_by == "image":
+        return listing
+    for source in sorted(path for path in listing.root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx")):
+        try:
+            sheet = read_sheet(source, options)
+            patients = {relative_path(listing.root, row.path): row.group for row in sheet.rows}
+        except InputError:
+            continue  # some other table
+        entries = [
+            entry._replace(group=patients.get(entry.path) or patients.get(posixpath.basename(entry.path), ""))
+            for entry in listing.entries
+        ]
+        if any(entry.group for entry in entries):
+            notes.say("Labels come from the folders. For the manifest's labels and split, give it as the data.")
+            return replace(listing, entries=entries, groups_from="a manifest in the folder")
+    return listing

@@ -1,0 +1,240 @@
+"""Everything that can be learnt about a data set, whether or not it is fit to train on."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from raytrain.data import sheets
+from raytrain.data.arrays import list_arrays
+from raytrain.data.cache import Scan, scan
+from raytrain.data.classes import named_class, positive_class
+from raytrain.data.folders import list_folders
+from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties
+from raytrain.data.listing import Entry, Listing, check_labels
+from raytrain.data.manifests import list_manifest, with_patients_beside
+from raytrain.data.notes import Note, Notes, count
+from raytrain.data.options import DataOptions
+from raytrain.data.patients import find_patients
+from raytrain.data.splitting import SPLITS, make_split
+from raytrain.data.walking import kind_of
+from raytrain.errors import InputError
+from raytrain.files import Place, locate
+
+COLUMNS = ["path", "label", "group", "fold", "split", "reason", "format", "mode", "width", "height", "digest"]
+
+_MOST_FILES_NAMED = 100
+
+
+@dataclass(frozen=True)
+class Survey:
+    listing: Listing
+    scan: Scan
+    table: pd.DataFrame
+    classes: tuple[str, ...]
+    positive_class: str | None
+    patients_from: str
+    unreadable: dict[str, str]
+    leaks: list[Leak]
+    leakage_kept: bool
+    duplicates: list[list[int]]
+    """The rows of each set of identical images."""
+    near_copies: list[Leak]
+    """Those across splits, including any that were dropped for it."""
+    notes: list[Note]
+    problems: list[str]
+    """Why training would refuse."""
+
+    @property
+    def conflicts(self) -> list[list[int]]:
+        """The sets of identical images that have different labels."""
+        return _conflicts(self.table, self.duplicates)
+
+    def audit(self) -> dict[str, Any]:
+        """Counts and decisions, without any file name or patient id."""
+        table = self.table
+        used = table[table["split"].isin(SPLITS)]
+        counts = Counter(zip(used["split"].tolist(), used["label"].tolist(), strict=True))
+        patients = used[used["group"] != ""]
+        reasons = table.loc[table["split"] == "excluded", "reason"].str.replace(r"^(unreadable):.*", r"\1", regex=True)
+        return {
+            "images": len(table),
+            "classes": list(self.classes),
+            "positive_class": self.positive_class,
+            "counts": {split: {label: counts[split, label] for label in self.classes} for split in SPLITS},
+            "excluded": _tally(reasons),
+            "patients_from": self.patients_from or None,
+            "patients": {split: patients.loc[patients["split"] == split, "group"].nunique() for split in SPLITS},
+            "formats": _tally(used["format"]),
+            "modes": _tally(used["mode"]),
+            "channels": self.scan.channels,
+            "unreadable": len(self.unreadable),
+            "files_without_row": len(self.listing.files_without_row),
+            "rows_without_file": len(self.listing.rows_without_file),
+            "duplicate_images": sum(len(rows) - 1 for rows in self.duplicates),
+            "label_conflicts": len(self.conflicts),
+            "near_copies": len(self.near_copies),
+            "leakage": {kind: len({leak.row for leak in self.leaks if leak.kind == kind}) for kind in REASONS},
+            "leakage_kept": self.leakage_kept,
+            "decisions": [note.sentence for note in self.notes if not note.is_warning],
+            "warnings": [note.sentence for note in self.notes if note.is_warning],
+        }
+
+
+def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[int, ...] = ()) -> Survey:
+    """List, decode and split. Raises InputError only where there is no data set to describe."""
+    notes = Notes()
+    place = locate(source)
+    listing = _list(place, options, notes)
+    classes = _classes(place, listing.entries)
+    named = named_class(options.positive_class, classes)
+    scanned = scan(place, listing, options, sizes)
+    table = pd.concat([pd.DataFrame(listing.entries).drop(columns="stamp"), scanned.facts], axis=1).assign(fold=0)
+
+    unreadable, problems = _exclude_unreadable(table, options, notes)
+    usable = (table["split"] != "excluded").to_numpy()
+    _note_pixels(table[usable], scanned.channels, options, notes)
+    try:
+        patients_from = _assign_patients(table, usable, listing.groups_from, options, notes)
+    except InputError as error:
+        problems.append(str(error))
+        table["group"], patients_from = "", ""
+
+    ties = find_ties(table, scanned.near_copies)
+    enforced = {kind: tie for kind, tie in ties.items() if kind != "near_copy" or options.near_copies == "separate"}
+    split = make_split(table, enforced, options, seed, notes)
+    table["split"] = split.sides.tolist()
+    dropped = {leak.row: leak.reason for leak in split.leaks if split.sides[leak.row] == "excluded"}
+    table["reason"] = [dropped.get(row, reason) for row, reason in enumerate(table["reason"].tolist())]
+    problems += split.problems
+    training_labels = table.loc[table["split"] == "train", "label"].tolist()
+    if not problems and (lost := sorted(set(classes) - set(training_labels))):
+        problems.append(f"No image of the class '{lost[0]}' can be read.")
+
+    duplicates = _duplicates(ties["identical"], usable)
+    if conflicts := _conflicts(table, duplicates):
+        examples = (" = ".join(table["path"].iloc[rows[:3]]) for rows in conflicts)
+        notes.warn(f"Found {count(len(conflicts), 'set')} of identical images with different labels.", examples)
+    near_copies = _near_copies_across(split.sides, split.leaks, ties)
+    if near_copies and options.near_copies == "list":
+        examples = (table["path"].iloc[leak.row] for leak in near_copies)
+        notes.warn(f"Kept {count(len(near_copies), 'image')} with a near-copy in a held-out set.", examples)
+    return Survey(
+        listing=listing,
+        scan=scanned,
+        table=table[COLUMNS],
+        classes=classes,
+        positive_class=positive_class(classes, named, training_labels, notes),
+        patients_from=patients_from,
+        unreadable=unreadable,
+        leaks=split.leaks,
+        leakage_kept=options.leakage == "keep" and bool(split.leaks),
+        duplicates=duplicates,
+        near_copies=near_copies,
+        notes=notes.all,
+        problems=problems,
+    )
+
+
+def _list(source: UPath, options: DataOptions, notes: Notes) -> Listing:
+    kind, suffix = kind_of(source), source.suffix.lower()
+    if kind == "missing":
+        raise InputError(f"{source} does not exist.")
+    if kind == "folder":
+        return with_patients_beside(list_folders(source, options, notes), options, notes)
+    if suffix == ".npz":
+        return list_arrays(source)
+    if suffix in sheets.SUFFIXES:
+        return list_manifest(source, options, notes)
+    raise InputError(f"{source} is not a folder, a manifest ({', '.join(sheets.SUFFIXES)}) or an .npz file.")
+
+
+def _classes(source: UPath, entries: list[Entry]) -> tuple[str, ...]:
+    check_labels(entries)
+    classes = tuple(sorted({entry.label for entry in entries if entry.split != "excluded"}))
+    if len(classes) < 2:
+        found = f"only one class, '{classes[0]}'" if classes else "no class"
+        raise InputError(f"{source} has {found}; at least two classes are needed.")
+    return classes
+
+
+def _exclude_unreadable(table: pd.DataFrame, options: DataOptions, notes: Notes) -> tuple[dict[str, str], list[str]]:
+    failed = (table["error"] != "") & (table["split"] != "excluded")
+    unreadable = dict(zip(table.loc[failed, "path"], table.loc[failed, "error"], strict=True))
+    if not unreadable:
+        return {}, []
+    table.loc[failed, "split"] = "excluded"
+    table.loc[failed, "reason"] = "unreadable: " + table.loc[failed, "error"]
+    if options.skip_unreadable:
+        notes.warn(f"Skipped {count(len(unreadable), 'missing or unreadable file')}.", unreadable)
+        return unreadable, []
+    lines = [
+        f"  {path}{f' (row {row})' if row else ''}: {error}"
+        for (path, error), row in zip(unreadable.items(), table.loc[failed, "row"], strict=True)
+    ]
+    if len(lines) > _MOST_FILES_NAMED:
+        lines[_MOST_FILES_NAMED:] = [f"  and {len(lines) - _MOST_FILES_NAMED:,} more: see `raytrain inspect --json`"]
+    heading = f"Cannot read {count(len(unreadable), 'file')}. Mend or remove them, or set data.skip_unreadable to true."
+    return unreadable, ["\n".join([heading, *lines])]
+
+
+def _note_pixels(table: pd.DataFrame, channels: int, options: DataOptions, notes: Notes) -> None:
+    num_colour = int(table["has_colour"].sum())
+    if channels == 1 and num_colour:
+        notes.say(f"Reading {count(num_colour, 'colour image')} as grey; data.channels changes it.")
+    elif 0 < num_colour < len(table):
+        notes.say(f"Reading all images in colour, as {num_colour:,} of {len(table):,} have some.")
+    num_deep = int(table["mode"].str.match(r"I|F|MONOCHROME|float|int|uint[^8]").sum())
+    if num_deep and not options.intensity_range:
+        notes.say(
+            f"Scaling {count(num_deep, 'DICOM, 16-bit or float image')} to 8 bits, each by its own window or range; "
+            "data.intensity_range sets one range for all."
+        )
+
+
+def _assign_patients(
+    table: pd.DataFrame, usable: np.ndarray, listed_by: str, options: DataOptions, notes: Notes
+) -> str:
+    ids, origin = find_patients(table[usable], listed_by, options)
+    groups = np.full(len(table), "", object)
+    groups[usable] = ids
+    table["group"] = groups.tolist()
+    if origin:
+        notes.say(f"Found {count(len(set(ids)), 'patient')}, from {origin}.")
+    elif options.group_by == "image":
+        notes.warn("The split is by image, as data.group_by says. If a patient has several, scores will be too high.")
+    else:
+        notes.warn(
+            "No patient ids were found, so the split is by image. If a patient has several, scores will be too high: "
+            "give a manifest with a `patient` column, or set data.group_pattern."
+        )
+    return origin
+
+
+def _duplicates(identical: np.ndarray, usable: np.ndarray) -> list[list[int]]:
+    repeated = np.bincount(identical[usable], minlength=len(identical))[identical] > 1
+    sets: dict[int, list[int]] = {}
+    for row in np.flatnonzero(repeated & usable).tolist():
+        sets.setdefault(identical[row], []).append(row)
+    return list(sets.values())
+
+
+def _conflicts(table: pd.DataFrame, duplicates: list[list[int]]) -> list[list[int]]:
+    labels = table["label"].tolist()
+    return [rows for rows in duplicates if len({labels[row] for row in rows}) > 1]
+
+
+def _near_copies_across(sides: np.ndarray, leaks: list[Leak], ties: Ties) -> list[Leak]:
+    before = sides.copy()
+    for leak in leaks:
+        before[leak.row] = leak.split
+    pictures = {kind: ties[kind] for kind in ("identical", "near_copy")}
+    found = find_leaks(before, pictures, "test", ("train", "val")) + find_leaks(before, pictures, "val", ("train",))
+    return [leak for leak in found if leak.kind == "near_copy"]
+
+
+def _tally(values: pd.Series) -> dict[str, int]:
+    return dict(sorted(Counter(values.tolist()).items()))
