@@ -4,7 +4,9 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from upath import UPath
 
@@ -42,6 +44,7 @@ def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
         used = {row.number for row in joined}
         if no_file := [f"row {row.number}: {row.group}" for row in rows if row.number not in used]:
             notes.warn(f"Found no image for {count(len(no_file), 'row')} of the manifest.", no_file)
+    entries = _with_folder_splits(entries, notes)
     if no_row := sorted(files.keys() - {entry.path for entry in entries}):
         notes.warn(f"Passed over {count(len(no_row), 'image file')} with no row in the manifest.", no_row)
     groups_from = f"the manifest's column '{sheet.columns['group']}'" if "group" in sheet.columns else ""
@@ -131,6 +134,17 @@ def _without_repeats(sheet: Sheet, rows: list[Row], key: str, notes: Notes) -> l
     return list(first.values())
 
 
+def _with_folder_splits(entries: list[Entry], notes: Notes) -> list[Entry]:
+    if any(entry.split for entry in entries):
+        return entries
+    named = cache(split_named)
+    splits = [next(filter(None, map(named, entry.path.split("/")[:-1])), "") for entry in entries]
+    if not all(splits) or len(set(splits)) == 1:
+        return entries
+    notes.say("The manifest gives no split, so the split folders that its images lie in are used.")
+    return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
+
+
 def _entry(row: Row, stamp: Stamp) -> Entry:
     folders = row.path.split("/")[:-1]
     subfolder = folders[folders.index(row.label) + 1] if row.label in folders[:-1] else ""
@@ -142,17 +156,16 @@ def with_patients_beside(listing: Listing, options: DataOptions, notes: Notes) -
     """Class folders with the patients of a manifest that lies among them, which it would be a leak to ignore."""
     if options.group_pattern or options.group_by == "image":
         return listing
+    patients: dict[str, str] = {}
     for source in sorted(path for path in listing.root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx")):
-        try:
-            sheet = read_sheet(source, options)
-            patients = {relative_path(listing.root, row.path): row.group for row in sheet.rows}
-        except InputError:
-            continue  # some other table
-        entries = [
-            entry._replace(group=patients.get(entry.path) or patients.get(posixpath.basename(entry.path), ""))
-            for entry in listing.entries
-        ]
-        if any(entry.group for entry in entries):
-            notes.say("Labels come from the folders. For the manifest's labels and split, give it as the data.")
-            return replace(listing, entries=entries, groups_from="a manifest in the folder")
-    return listing
+        with suppress(InputError):  # some other table
+            rows = read_sheet(source, options).rows
+            patients |= {relative_path(listing.root, row.path): row.group for row in rows if row.group}
+    entries = [
+        entry._replace(group=patients.get(entry.path) or patients.get(posixpath.basename(entry.path), ""))
+        for entry in listing.entries
+    ]
+    if not any(entry.group for entry in entries):
+        return listing
+    notes.say("Labels come from the folders. For the manifest's labels and split, give it as the data.")
+    return replace(listing, entries=entries, groups_from="a manifest in the folder")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-FORMAT = ("format", "mode")
+FORMAT = ("format",)
 SIZE = ("width", "height")
 
 
