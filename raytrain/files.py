@@ -5,7 +5,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -50,6 +50,19 @@ def is_local(path: UPath) -> bool:
 def redact(text: str) -> str:
     """`text` without the user and password of any URI in it."""
     return _CREDENTIALS.sub("", text)
+
+
+def list_files(folder: UPath) -> list[UPath]:
+    try:
+        return sorted(folder.iterdir(), key=str)
+    except FileNotFoundError:
+        return []
+
+
+def remove(path: UPath) -> None:
+    """A file or a whole folder, if it is there."""
+    with suppress(FileNotFoundError):
+        path.fs.rm(path.path, recursive=True)
 
 
 def cache_folder() -> Path:

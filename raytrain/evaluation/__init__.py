@@ -1,0 +1,1 @@
+"""Scores and statistics, from arrays and tables."""

@@ -1,0 +1,1 @@
+"""Networks: the grid's architectures, trained from scratch, and the ensemble's pretrained members."""

@@ -1,0 +1,65 @@
+"""Labelled inputs, fetched a batch at a time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+RESIDENT_SHARE_OF_GPU = 0.125
+
+
+@dataclass(frozen=True)
+class Examples:
+    fetch: Callable[[torch.Tensor], torch.Tensor]
+    """From positions, on the device, to inputs there."""
+    targets: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @classmethod
+    def held(cls, inputs: torch.Tensor, targets: torch.Tensor) -> "Examples":
+        return cls(inputs.to(targets.device).__getitem__, targets)
+
+    def positions(self) -> torch.Tensor:
+        return torch.arange(len(self), device=self.targets.device)
+
+    def shuffled(self, seed: int) -> torch.Tensor:
+        return torch.randperm(len(self), generator=torch.Generator().manual_seed(seed)).to(self.targets.device)
+
+    def sample(self, count: int, seed: int) -> "Examples":
+        chosen = self.shuffled(seed)[:count]
+        return Examples(lambda positions: self.fetch(chosen[positions]), self.targets[chosen])
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Which rows of the pixel cache are in which split, and their classes."""
+
+    rows: Mapping[str, np.ndarray]
+    targets: np.ndarray
+    num_classes: int
+
+    def examples(self, split: str, pixels: Path, device: torch.device) -> Examples:
+        """`split` may join several, as `train+val` does."""
+        chosen = np.concatenate([self.rows[name] for name in split.split("+")])
+        images = _open_pixels(pixels, device)
+        rows = torch.tensor(chosen, device=images.device)
+
+        def fetch(positions: torch.Tensor) -> torch.Tensor:
+            return images.index_select(0, rows[positions.to(rows.device)]).to(device, non_blocking=True)
+
+        return Examples(fetch, torch.tensor(self.targets[chosen], device=device))
+
+
+@lru_cache(maxsize=2)
+def _open_pixels(path: Path, device: torch.device) -> torch.Tensor:
+    """The cache mapped into memory, where all of a node's workers share it, or copied to a GPU that has room."""
+    mapped = np.load(path, mmap_mode="r")
+    images = torch.from_dlpack(mapped)  # type: ignore[attr-defined]
+    if device.type == "cuda" and mapped.nbytes < RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
+        return images.to(device)
+    return images

@@ -1,0 +1,91 @@
+"""How a unit is trained. These classes are also sections of the settings, so they import nothing heavy."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from raytrain.stopping import Rule
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Optimizer = Literal["adam", "adamw", "sgd"]
+Schedule = Literal["plateau", "cosine"]
+TrainedOn = Literal["train", "train+val"]
+
+
+def derive_seed(*parts: object) -> int:
+    """A seed that depends on `parts` alone, and so not on the order in which work is done."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What the epoch loop needs to know."""
+
+    batch_size: int = field(default=128, metadata={"ge": 2})
+    """Images per step."""
+    optimizer: Optimizer = "adam"
+    """`adam`, `adamw`, or `sgd` with momentum."""
+    momentum: float = field(default=0.9, metadata={"ge": 0, "lt": 1})
+    """For `sgd`."""
+    weight_decay: float = field(default=0.0, metadata={"ge": 0})
+    """Decoupled for `adamw`; an L2 penalty for the others."""
+    class_weights: Literal["none", "balanced"] = "none"
+    """`balanced` weighs each class in the loss by the inverse of its count."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRecipe(Recipe):
+    max_epochs: int = field(default=100, metadata={"ge": 1})
+    """A rule that has not fired by then is capped."""
+    batchnorm_images: int = field(default=256, metadata={"ge": 0})
+    """Training images from which BatchNorm statistics are recomputed before any scoring. 0, the paper's way, keeps
+    the running averages."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One network to train from scratch."""
+
+    architecture: str
+    learning_rate: float
+    repeat: int
+    seed: int
+    trained_on: TrainedOn
+    fold: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    min_crop_area: float = field(default=0.6, metadata={"gt": 0, "le": 1})
+    """The smallest share of an image that a random crop keeps. The paper's 0.08 can cut a lesion out; 1 turns cropping
+    off."""
+    horizontal_flip: bool = True
+    """Turn this off where left and right matter."""
+    vertical_flip: bool = False
+    """For images with no up and down, such as slides and skin."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberRecipe(Recipe):
+    batch_size: int = field(default=32, metadata={"ge": 2})
+    """Images per step, over all of a member's workers."""
+    optimizer: Optimizer = "adamw"
+    """`adam`, `adamw`, or `sgd` with momentum."""
+    weight_decay: float = field(default=0.01, metadata={"ge": 0})
+    """Decoupled for `adamw`; an L2 penalty for the others."""
+    head_epochs: int = field(default=30, metadata={"ge": 0})
+    """Epochs of stage 1, which trains the head on frozen features."""
+    head_learning_rate: float = field(default=1e-3, metadata={"gt": 0})
+    """The first rate of stage 1."""
+    finetune_epochs: int | None = field(default=None, metadata={"ge": 0})
+    """Epochs of stage 2, which trains all layers. Unless set: 20, and 30 for Inception."""
+    finetune_learning_rate: float = field(default=1e-4, metadata={"gt": 0})
+    """The first rate of stage 2."""
+    schedule: Schedule = "plateau"
+    """`plateau` divides the rate by 10 after 10 epochs without a better validation score; `cosine` anneals it."""
+    feature_views: int = field(default=5, metadata={"ge": 1})
+    """Augmented views per image whose features stage 1 reuses. As many as `head_epochs`, the paper's way, gives fresh
+    views every epoch."""
+    augmentation: Augmentation = Augmentation()
+    stopper: Rule | None = None
+    """A stopping rule that may end stage 2 early. The best checkpoint so far is kept."""

@@ -1,0 +1,36 @@
+"""Learning rates and best checkpoints, as pure functions of a stage's history."""
+
+import math
+
+from raytrain.evaluation.scores import SelectionMetric
+from raytrain.stopping import Epoch, History
+
+PLATEAU_EPOCHS = 10
+PLATEAU_FACTOR = 0.1
+
+
+def validation_score(epoch: Epoch, metric: SelectionMetric) -> float:
+    value: float = getattr(epoch, f"val_{metric}")
+    return value
+
+
+def plateau_rate(first_rate: float, history: History, metric: SelectionMetric) -> float:
+    """The rate for the next epoch: cut each time that the validation score has not risen for `PLATEAU_EPOCHS`."""
+    rate, highest, waited = first_rate, -math.inf, 0
+    for epoch in history[1:]:
+        waited += 1
+        if validation_score(epoch, metric) > highest:
+            highest, waited = validation_score(epoch, metric), 0
+        elif waited == PLATEAU_EPOCHS:
+            rate, waited = rate * PLATEAU_FACTOR, 0
+    return rate
+
+
+def cosine_rate(first_rate: float, history: History, epochs: int) -> float:
+    return first_rate * (1 + math.cos(math.pi * history[-1].epoch / epochs)) / 2
+
+
+def best_epoch(history: History, metric: SelectionMetric) -> Epoch | None:
+    """The highest validation score; on a tie, the lowest validation loss."""
+    scored = [epoch for epoch in history if math.isfinite(epoch.val_loss)]
+    return max(scored, key=lambda epoch: (validation_score(epoch, metric), -epoch.val_loss), default=None)

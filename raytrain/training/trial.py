@@ -1,0 +1,135 @@
+"""One network trained from scratch, and watched by the rules that share it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from raytrain.errors import InputError
+from raytrain.models.architectures import Shape
+from raytrain.models.layers import probabilities
+from raytrain.models.scratch import build_network
+from raytrain.stopping import Epoch, History, Rule
+from raytrain.stopping.health import Status, at_chance, cause_of_death, status_of
+from raytrain.stopping.weight_entropy import WeightEntropy
+from raytrain.training.batchnorm import recompute_statistics
+from raytrain.training.examples import Splits
+from raytrain.training.hardware import Hardware
+from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
+from raytrain.training.recipes import Cell, TrialRecipe, derive_seed
+
+PROBE_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A rule's result, frozen when it fires."""
+
+    rule: Rule
+    status: Status
+    stop_reason: str
+    selected_epoch: int
+    history: History
+    logits: dict[str, np.ndarray]
+    """By split."""
+    weights: Weights
+
+
+class Trial:
+    def __init__(
+        self, cell: Cell, rules: Sequence[Rule], recipe: TrialRecipe, splits: Splits, pixels: Path, hardware: Hardware
+    ) -> None:
+        self.cell, self.recipe, self.hardware = cell, recipe, hardware
+        self.train = splits.examples(cell.trained_on, pixels, hardware.device)
+        held_out = ("val", "test") if cell.trained_on == "train" else ("test",)
+        self.held_out = {split: splits.examples(split, pixels, hardware.device) for split in held_out}
+        self.batchnorm_sample = self.train.sample(recipe.batchnorm_images, cell.seed)
+
+        _, image_size, _, channels = np.load(pixels, mmap_mode="r").shape
+        torch.manual_seed(cell.seed)
+        self.model = build_network(cell.architecture, Shape(splits.num_classes, channels, image_size))
+        self.model.to(hardware.device)
+        self.copy = deepcopy(self.model)  # all measuring is done on this, so that it never touches training
+        self.learner = Learner(self.model, recipe, self.train.targets.bincount(), hardware)
+        self.entropy = None
+        with suppress(InputError):  # such a network was refused if any rule needs its entropy
+            self.entropy = WeightEntropy(self.model)
+
+        self.history = [Epoch(0, entropy=self.entropy.initial if self.entropy else nan)]
+        self.watching = list(rules)
+        self.selected: dict[int, Weights] = {}
+        """By epoch: the weights that a watching rule would return now."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether training cannot go on. Ending it because the rules have fired is the Stopper's business."""
+        return self.history[-1].epoch >= self.recipe.max_epochs or (
+            len(self.history) > 1 and cause_of_death(self.history) is not None
+        )
+
+    def train_epoch(self) -> list[Outcome]:
+        """Train and measure one more epoch. Returns the results of the rules that it ends."""
+        started, epoch = time.perf_counter(), len(self.history)
+        signals = self.learner.train_epoch(self.train, self.cell.learning_rate, derive_seed(self.cell.seed, epoch))
+        self.copy.load_state_dict(self.model.state_dict())
+        recompute_statistics(self.copy, self.batchnorm_sample, self.hardware)
+        if "val" in self.held_out:
+            signals |= self.learner.validate(self.copy, self.held_out["val"])
+        if self.entropy:
+            signals["entropy"] = self.entropy()
+        if at_chance(signals["train_loss"], self.learner.prior_loss):
+            signals["output_spread"] = self._output_spread()
+        self.history.append(Epoch(epoch, **signals, seconds=time.perf_counter() - started))
+
+        ended = [rule for rule in self.watching if self.is_over or rule.stop_epoch(self.history)]
+        wanted = {rule.selected_epoch(self.history) for rule in self.watching}
+        self.selected = {at: snapshot(self.copy) if at == epoch else self.selected[at] for at in wanted}
+        self.watching = [rule for rule in self.watching if rule not in ended]
+        return [self._outcome(rule) for rule in ended]
+
+    def _output_spread(self) -> float:
+        logits = compute_outputs(self.copy, self.train.sample(PROBE_IMAGES, self.cell.seed), self.hardware.exact)
+        return float(probabilities(logits).std(dim=0).max())
+
+    def _outcome(self, rule: Rule) -> Outcome:
+        selected = rule.selected_epoch(self.history)
+        self.copy.load_state_dict(self.selected[selected])
+        logits = {
+            split: compute_outputs(self.copy, examples, self.hardware.exact).numpy()
+            for split, examples in self.held_out.items()
+        }
+        death = cause_of_death(self.history)
+        status = death or status_of(self.history[selected])
+        if status == "ok" and not self._has_finite_weights():
+            status = "diverged"
+        reason = death or (rule.name if rule.stop_epoch(self.history) else "max_epochs")
+        return Outcome(rule, status, reason, selected, tuple(self.history), logits, self.selected[selected])
+
+    def _has_finite_weights(self) -> bool:
+        """The last step of an epoch can ruin the weights without the loss having shown it."""
+        return all(tensor.isfinite().all() for tensor in self.copy.state_dict().values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on. There is no random state: each epoch is seeded from the cell."""
+        return {
+            "model": self.model.state_dict(),
+            "learner": self.learner.state_dict(),
+            "history": [asdict(epoch) for epoch in self.history],
+            "watching": [rule.describe() for rule in self.watching],
+            "selected": self.selected,
+        }
+
+    def resume(self, state: dict[str, Any]) -> None:
+        """Go on from `state`, unless a rule has been added since: that one must see training from the start."""
+        if all(rule.describe() in state["watching"] for rule in self.watching):
+            self.model.load_state_dict(state["model"])
+            self.learner.load_state_dict(state["learner"])
+            self.history = [Epoch(**epoch) for epoch in state["history"]]
+            self.selected = state["selected"]

@@ -1,0 +1,157 @@
+"""Fine-tuning one member: first its head on frozen features, then all of it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from raytrain.evaluation.scores import SelectionMetric
+from raytrain.models.member import Member
+from raytrain.stopping import Epoch
+from raytrain.stopping.weight_entropy import WeightEntropy
+from raytrain.training.augmentation import augmented
+from raytrain.training.examples import Examples, Splits
+from raytrain.training.hardware import Hardware
+from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
+from raytrain.training.recipes import MemberRecipe, derive_seed
+from raytrain.training.schedule import best_epoch, cosine_rate, plateau_rate
+from raytrain.training.team import SOLO, Team
+
+
+@dataclass(frozen=True)
+class MemberImages:
+    splits: Splits
+    pixels: Path
+    """At the model's size, for scoring."""
+    larger_pixels: Path
+    """A little larger, to cut training views from."""
+
+
+class TwoStages:
+    """Iterate over `epochs()` to train; between any two epochs the state can be saved."""
+
+    def __init__(
+        self,
+        model: Member,
+        recipe: MemberRecipe,
+        images: MemberImages,
+        metric: SelectionMetric,
+        seed: int,
+        hardware: Hardware,
+        team: Team = SOLO,
+    ) -> None:
+        self.model = model.to(hardware.device)
+        self.recipe, self.metric, self.seed, self.hardware, self.team = recipe, metric, seed, hardware, team
+        self.plain = {
+            split: images.splits.examples(split, images.pixels, hardware.device) for split in ("train", "val", "test")
+        }
+        self.uncropped = images.splits.examples("train", images.larger_pixels, hardware.device)
+        self.image_size = np.load(images.pixels, mmap_mode="r").shape[1]
+        self.entropy = WeightEntropy(model.head)
+        self.histories: dict[int, list[Epoch]] = {}
+        """By stage."""
+        self.last_stage = 2 if recipe.finetune_epochs else 1
+        self.best: Weights = {}
+        """Of the part of the model that the last stage trains."""
+        self._learner: Learner | None = None
+        self._saved_learner: dict[str, Any] | None = None
+        self._cached_views: dict[int, Examples] = {}
+
+    def epochs(self) -> Iterator[Epoch]:
+        if self.recipe.head_epochs and 2 not in self.histories:
+            yield from self._train_head()
+        if self.recipe.finetune_epochs:
+            yield from self._finetune(self.recipe.finetune_epochs)
+
+    def _train_head(self) -> Iterator[Epoch]:
+        """The backbone only ever runs in evaluation mode here, so its BatchNorm statistics stay as they came."""
+        val, recipe = self._features(self.plain["val"]), self.recipe
+        head, exact = self.model.head, self.hardware.exact
+        yield from self._stage(1, head, exact, self._head_examples, val, recipe.head_learning_rate, recipe.head_epochs)
+        self._cached_views.clear()
+
+    def _finetune(self, epochs: int) -> Iterator[Epoch]:
+        def examples(epoch: int) -> Examples:
+            return self.view("finetune", epoch)
+
+        rate = self.recipe.finetune_learning_rate
+        yield from self._stage(2, self.model, self.hardware, examples, self.plain["val"], rate, epochs)
+
+    def _stage(
+        self,
+        stage: int,
+        trained: nn.Module,
+        hardware: Hardware,
+        examples: Callable[[int], Examples],
+        val: Examples,
+        first_rate: float,
+        epochs: int,
+    ) -> Iterator[Epoch]:
+        self._learner = learner = Learner(trained, self.recipe, self.uncropped.targets.bincount(), hardware, self.team)
+        if self._saved_learner:
+            learner.load_state_dict(self._saved_learner)
+            self._saved_learner = None
+        history = self.histories.setdefault(stage, [Epoch(0, entropy=self.entropy())])
+        while len(history) <= epochs and not self.stop_reason(stage):
+            started, number = time.perf_counter(), len(history)
+            if self.recipe.schedule == "cosine":
+                rate = cosine_rate(first_rate, history, epochs)
+            else:
+                rate = plateau_rate(first_rate, history, self.metric)
+            signals = learner.train_epoch(examples(number), rate, derive_seed(self.seed, stage, number))
+            signals |= learner.validate(trained, val)
+            history.append(Epoch(number, **signals, entropy=self.entropy(), seconds=time.perf_counter() - started))
+            if stage == self.last_stage and best_epoch(history, self.metric) is history[-1]:
+                self.best = snapshot(trained)
+            yield history[-1]
+
+    def stop_reason(self, stage: int) -> str | None:
+        """Why a stage ends before its last epoch, if it does."""
+        history, rule = self.histories[stage], self.recipe.stopper
+        if len(history) > 1 and not math.isfinite(history[-1].train_loss):
+            return "diverged"
+        return rule.name if stage == 2 and rule and rule.stop_epoch(history) else None
+
+    def view(self, *identity: object) -> Examples:
+        """The training images under one draw of the augmentation."""
+        return augmented(self.uncropped, self.recipe.augmentation, self.image_size, derive_seed(self.seed, *identity))
+
+    def _head_examples(self, epoch: int) -> Examples:
+        number = (epoch - 1) % self.recipe.feature_views
+        features = self._cached_views.pop(number, None) or self._features(self.view("head", number))
+        if epoch + self.recipe.feature_views <= self.recipe.head_epochs:
+            self._cached_views[number] = features
+        return features
+
+    def _features(self, examples: Examples) -> Examples:
+        return Examples.held(compute_outputs(self.model.backbone, examples, self.hardware, self.team), examples.targets)
+
+    def finish(self) -> tuple[int, dict[str, np.ndarray]]:
+        """Put the best checkpoint into the model. Returns its epoch, and its fp32 logits by split."""
+        best = best_epoch(self.histories[self.last_stage], self.metric)
+        if best is None:
+            raise FloatingPointError("the loss was not finite from the first epoch on; lower the learning rate")
+        (self.model if self.last_stage == 2 else self.model.head).load_state_dict(self.best)
+        return best.epoch, {
+            split: compute_outputs(self.model, examples, self.hardware.exact, self.team).numpy()
+            for split, examples in self.plain.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        assert self._learner, "there is no state before the first epoch"
+        return {
+            "model": self.model.state_dict(),
+            "learner": self._learner.state_dict(),
+            "histories": {stage: [asdict(epoch) for epoch in history] for stage, history in self.histories.items()},
+            "best": self.best,
+        }
+
+    def resume(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.histories = {stage: [Epoch(**row) for row in rows] for stage, rows in state["histories"].items()}
+        self.best, self._saved_learner = state["best"], state["learner"]
