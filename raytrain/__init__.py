@@ -1,3 +1,59 @@
 """Stopping-rule grids and fine-tuned ensembles for image classifiers, on Ray, tracked in MLflow."""
 
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# These libraries read their switches on import, and every worker imports this package first.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+_HOMES = {
+    "EntropyStopper": "orchestration.stoppers",
+    "InputError": "errors",
+    "PatienceStopper": "orchestration.stoppers",
+    "WeightEntropy": "stopping.weight_entropy",
+    "inspect": "orchestration.inspecting",
+    "load_model": "inference.model",
+    "local_ray": "orchestration.local",
+    "rebuild_report": "orchestration.rebuilding",
+    "run_ensemble": "orchestration.ensemble",
+    "run_grid": "orchestration.grid",
+}
+__all__ = [
+    "EntropyStopper",
+    "InputError",
+    "PatienceStopper",
+    "WeightEntropy",
+    "inspect",
+    "load_model",
+    "local_ray",
+    "rebuild_report",
+    "run_ensemble",
+    "run_grid",
+]
+
+if TYPE_CHECKING:
+    from raytrain.errors import InputError
+    from raytrain.inference.model import load_model
+    from raytrain.orchestration.ensemble import run_ensemble
+    from raytrain.orchestration.grid import run_grid
+    from raytrain.orchestration.inspecting import inspect
+    from raytrain.orchestration.local import local_ray
+    from raytrain.orchestration.rebuilding import rebuild_report
+    from raytrain.orchestration.stoppers import EntropyStopper, PatienceStopper
+    from raytrain.stopping.weight_entropy import WeightEntropy
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raytrain' has no attribute {name!r}")
+    return getattr(import_module(f"raytrain.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""The `raytrain` command: parse, call, print."""
+
+from raytrain.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,156 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import json
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from raytrain import __version__
+from raytrain.errors import InputError
+
+UNFINISHED, BAD_INPUT = 1, 2
+
+app = typer.Typer(
+    help="Compare stopping rules, and fine-tune ensembles, on your own images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="Class folders, a manifest or an .npz file; local, s3:// or gs://.")
+]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+ConfigFile = Annotated[str | None, typer.Option("--config", metavar="FILE", help="Settings, as YAML.")]
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
+Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. Default: one under runs/.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and show the plan; train nothing.")]
+
+
+def main() -> None:
+    if os.getcwd() not in sys.path:  # as `python -m` does, for `package.module:factory`; last, so it shadows nothing
+        sys.path.append(os.getcwd())
+    try:
+        app(prog_name="raytrain")
+    except (InputError, OSError) as error:
+        from raytrain.console import console, printable
+
+        console.print(printable(f"Error: {error}"), style="red")
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else UNFINISHED)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"raytrain {__version__}")
+        raise typer.Exit
+
+
+@app.command()
+def demo(out: Annotated[str, typer.Option(metavar="DIR", help="Where the images and runs go.")] = "runs") -> None:
+    """Run both jobs on scikit-learn's handwritten digits."""
+    from raytrain.cli.summaries import show_result
+    from raytrain.demo import run_demo
+
+    is_complete = True
+    for result in run_demo(out):
+        show_result(result)
+        is_complete &= result.is_complete
+    raise typer.Exit(0 if is_complete else UNFINISHED)
+
+
+@app.command()
+def inspect(
+    data: Data,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what would be read, how it would be split, and what is wrong with it."""
+    from rich.console import Console
+
+    from raytrain.config.loading import parse_assignments
+    from raytrain.orchestration import inspecting
+
+    inspection = inspecting.inspect(data, config, overrides=parse_assignments(assignments or ()))
+    if as_json:
+        print(json.dumps(inspection.as_dict(), indent=1))
+    else:
+        Console().print(inspection.render())
+    if inspection.problems:
+        raise InputError(inspection.problems[0])
+
+
+@app.command()
+def grid(
+    data: Data, config: ConfigFile = None, assignments: Assignments = None, out: Out = None, dry_run: DryRun = False
+) -> None:
+    """Train architectures × learning rates, and compare stopping rules."""
+    from raytrain.cli.summaries import show_grid_plan, show_result
+    from raytrain.config.loading import parse_assignments
+    from raytrain.orchestration.grid import plan_grid, run_grid
+
+    overrides = parse_assignments(assignments or ())
+    if dry_run:
+        return show_grid_plan(plan_grid(data, config, overrides=overrides, out=out))
+    result = run_grid(data, config, overrides=overrides, out=out)
+    show_result(result)
+    raise typer.Exit(0 if result.is_complete else UNFINISHED)
+
+
+@app.command()
+def ensemble(
+    data: Data, config: ConfigFile = None, assignments: Assignments = None, out: Out = None, dry_run: DryRun = False
+) -> None:
+    """Fine-tune pretrained models in two stages, then vote and stack them."""
+    from raytrain.cli.summaries import show_ensemble_plan, show_result
+    from raytrain.config.loading import parse_assignments
+    from raytrain.orchestration.ensemble import plan_ensemble, run_ensemble
+
+    overrides = parse_assignments(assignments or ())
+    if dry_run:
+        return show_ensemble_plan(plan_ensemble(data, config, overrides=overrides, out=out))
+    result = run_ensemble(data, config, overrides=overrides, out=out)
+    show_result(result)
+    raise typer.Exit(0 if result.is_complete else UNFINISHED)
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Rebuild a run's tables, figures and report, and fill in what MLflow lacks."""
+    from raytrain.cli.summaries import show_result
+    from raytrain.orchestration.rebuilding import rebuild_report
+
+    show_result(rebuild_report(run))
+
+
+@app.command()
+def predict(
+    run: Run,
+    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the run's recommended model.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="CSV", help="Default: standard output.")] = None,
+) -> None:
+    """Classify images with a run's model."""
+    from raytrain.inference.writing import write_predictions
+
+    raise typer.Exit(UNFINISHED if write_predictions(run, images, model, out) else 0)
+
+
+@app.command()
+def ui(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the runs under runs/.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
+) -> None:
+    """Open MLflow's UI on the store that the runs logged to."""
+    from raytrain.files import locate, redact
+    from raytrain.store import RunFolder
+    from raytrain.tracking import Destination
+
+    destination = Destination.of(RunFolder.open(run).path if run else locate("runs") / "any")
+    if destination.uri.startswith("http"):
+        return print(redact(destination.uri))
+    destination.serve_ui(port)

@@ -1,0 +1,129 @@
+"""Plans and results as they are printed."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from raytrain.console import printable
+from raytrain.store.ensemble_results import EnsembleResult
+from raytrain.store.grid_results import GridResult
+
+WIDTH_OF_A_LOG = 160
+
+
+def show_result(result: GridResult | EnsembleResult) -> None:
+    if isinstance(result, GridResult):
+        _show_grid(result)
+    else:
+        _show_ensemble(result)
+    _say(f"Report: {result.folder / 'report.html'}")
+
+
+def show_grid_plan(plan: pd.DataFrame) -> None:
+    rows = [
+        (name, f"{own.parameters.iloc[0]:,}", own.learning_rate.nunique(), own.trial_id.nunique(), len(own))
+        for name, own in plan.groupby("architecture", sort=False)
+    ]
+    _table(["architecture", "parameters", "rates", "trials", "results"], rows)
+    for (stopper, images), _ in plan.groupby(["stopper", "trained_on"], sort=False):
+        _say(f"{stopper} trains on {images}.")
+    shared = " shared" if plan.trial_id.duplicated().any() else ""
+    _say(f"{len(plan)} results from {plan.trial_id.nunique()}{shared} trials; {plan.finished.sum()} are finished.")
+
+
+def show_ensemble_plan(plan: pd.DataFrame) -> None:
+    rows = [(row.member, f"{row.parameters:,}", row.head_epochs, row.finetune_epochs) for row in plan.itertuples()]
+    _table(["member", "parameters", "stage 1 epochs", "stage 2 epochs"], rows)
+    _say(f"{len(plan)} members, then two votes and the stack; {plan.finished.sum()} are finished.")
+
+
+def _show_grid(result: GridResult) -> None:
+    trials, comparison = result.trials, result.comparison
+    is_ok = trials.status == "ok"
+    means = []
+    for (architecture, stopper), own in trials.groupby(["architecture", "stopper"], sort=False):
+        ok = own[is_ok[own.index]]
+        others = ", ".join(f"{count} {status}" for status, count in own.status.value_counts().items() if status != "ok")
+        capped = (ok.stop_reason == "max_epochs").sum()
+        means.append(
+            (architecture, stopper, len(ok), _number(ok.epochs.mean(), ".1f"), _number(ok.test_accuracy.mean(), ".1%"))
+            + (", ".join(filter(None, [others, f"{capped} capped" * bool(capped)])),)
+        )
+    _table(["architecture", "rule", "ok", "epochs", "test accuracy", "notes"], means, texts=2)
+    if len(comparison):
+        _say(f"Against {comparison.baseline.iloc[0]}, on the pairs where both are ok (tests are on epochs):")
+        rows = [
+            (row.architecture, row.stopper, row.pairs, _number(row.epoch_reduction, ".0%"))
+            + (_number(100 * row.accuracy_change, "+.1f"), _number(row.kruskal_p, ".2g"))
+            + (f"{_number(row.shapiro_p, '.2g')} / {_number(row.baseline_shapiro_p, '.2g')}",)
+            for row in comparison.itertuples()
+        ]
+        headers = ["architecture", "rule", "pairs", "epochs\nsaved", "accuracy\n(points)", "Kruskal-\nWallis p"]
+        _table([*headers, "Shapiro-Wilk p\nrule / baseline"], rows, texts=2)
+    for row in comparison[comparison.all_pairs > comparison.pairs].itertuples():
+        _say(
+            f"{row.architecture}, {row.stopper}, dead trials included ({row.failures} against {row.baseline_failures}): "
+            f"{row.all_epoch_reduction:.0%} of epochs saved, {100 * row.all_accuracy_change:+.1f} points."
+        )
+    if (trials.trained_on == "train+val").any():
+        _say("Unpaired: rules that need no validation data trained on it too, and so on more images per epoch.")
+    if result.best:
+        best = trials[trials.weights_kept & (trials.architecture + "/" + trials.stopper == result.best)].iloc[0]
+        basis = "chosen on validation" if best.trained_on == "train" else "unvalidated, chosen on training loss"
+        _say(
+            f"Best model, {basis}: {result.best} at rate {best.learning_rate:g}, test accuracy {best.test_accuracy:.1%}."
+        )
+    _say_what_is_missing(trials.status, "results")
+
+
+def _show_ensemble(result: EnsembleResult) -> None:
+    if result.combination:
+        val = result.metrics[result.metrics.split == "val"].set_index("model")
+        rows = [
+            (row.model + " *" * (row.model == result.recommended), f"{val.balanced_accuracy[row.model]:.1%}")
+            + (
+                f"{row.accuracy:.1%} ({100 * row.accuracy_low:.0f}–{100 * row.accuracy_high:.0f})",
+                _number(row.f1, ".1%"),
+            )
+            + (f"{_number(row.auc, '.3f')} ({_number(row.auc_low, '.2f')}–{_number(row.auc_high, '.2f')})",)
+            for row in result.metrics[result.metrics.split == "test"].itertuples()
+        ]
+        _table(["model", "validation\nbal. acc.", "test accuracy\n(95%)", "test F1", "test AUC\n(95%)"], rows)
+        members = result.combination.combiners.get(result.combination.recommended, {}).get("members", ())
+        _say(f"* Recommended, chosen on validation: {result.recommended}" + f" of {', '.join(members)}" * bool(members))
+    _say_what_is_missing(result.members.status, "members")
+
+
+def _say_what_is_missing(statuses: pd.Series, noun: str) -> None:
+    counts = statuses[statuses.isin(["failed", "unfinished"])].value_counts()
+    if len(counts):
+        missing = " and ".join(f"{count} {status}" for status, count in counts.items())
+        _say(f"Of {len(statuses)} {noun}: {missing}. Running the same command again takes them up.")
+
+
+def _number(value: float, spec: str) -> str:
+    return "–" if pd.isna(value) else format(value, spec)
+
+
+def _stdout() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = WIDTH_OF_A_LOG
+    return console
+
+
+def _say(line: str) -> None:
+    _stdout().print(printable(line), soft_wrap=True)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], texts: int = 1) -> None:
+    """The first `texts` columns are names, and the others figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column, header in enumerate(headers):
+        table.add_column(header, justify="left" if column < texts or header == "notes" else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    _stdout().print(table)

@@ -1,0 +1,29 @@
+"""Which changes of settings a run folder can take."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from raytrain.config.schema import Job, Settings
+
+EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
+OPERATIONAL = ("resources.", "tracking.", "data.image_root", "ensemble.workers_per_member", "ensemble.stack_")
+
+
+def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in written.items():
+        if isinstance(value, Mapping) and "rule" not in value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def identity(settings: Settings, job: Job) -> dict[str, Any]:
+    """The settings that every unit of a run must share, by dotted name."""
+    return {key: value for key, value in flatten(settings.written(job)) if not key.startswith(EXTENT + OPERATIONAL)}
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    old, new = dict(flatten(before)), dict(flatten(now))
+    changed = [key for key in new if key in old and old[key] != new[key]]
+    return [f"{key} was {json.dumps(old[key])} and is now {json.dumps(new[key])}" for key in changed]

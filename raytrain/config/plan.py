@@ -1,0 +1,101 @@
+"""The units of work that settings ask for, and the names under which they are kept."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+from pathlib import PurePath
+from typing import Any
+
+from raytrain.combining import COMBINERS
+from raytrain.config.fields import build
+from raytrain.config.loading import merge
+from raytrain.config.schema import RecipeSettings, Settings, recipe_values
+from raytrain.errors import InputError
+from raytrain.stopping import Rule
+from raytrain.training.recipes import Cell, TrainedOn, derive_seed
+
+FINETUNE_EPOCHS, INCEPTION_FINETUNE_EPOCHS = 20, 30
+
+
+def slug(name: str) -> str:
+    """`name` made safe as a file name on any system, and still unique."""
+    safe = re.sub(r"[^a-z0-9_.-]+", "-", name.lower()).strip("-.")[:80]
+    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def trial_id(cell: Cell) -> str:
+    protocol = "" if cell.trained_on == "train" else "-unvalidated"
+    return f"{slug(cell.architecture)}-lr{cell.learning_rate!r}-r{cell.repeat}{protocol}"
+
+
+def unit_id(cell: Cell, rule: Rule) -> str:
+    return f"{trial_id(cell)}-{slug(rule.describe())}"
+
+
+def rule_labels(rules: Iterable[Rule]) -> dict[Rule, str]:
+    """What tables call each rule: its name, with its settings where two share a name."""
+    distinct = list(dict.fromkeys(rules))
+    uses = Counter(rule.name for rule in distinct)
+    return {rule: rule.describe(in_full=True) if uses[rule.name] > 1 else rule.name for rule in distinct}
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    cell: Cell
+    rules: tuple[Rule, ...]
+
+    @property
+    def id(self) -> str:
+        return trial_id(self.cell)
+
+
+def plan_trials(settings: Settings) -> list[PlannedTrial]:
+    """One trial for each cell and set of training images, shared by all the rules that train on those."""
+    grid = settings.grid
+    sharing: dict[TrainedOn, list[Rule]] = {}
+    for rule in grid.stoppers:
+        sharing.setdefault("train" if grid.paired or rule.needs_validation else "train+val", []).append(rule)
+    return [
+        PlannedTrial(Cell(*place, derive_seed(settings.seed, *place), trained_on), tuple(rules))
+        for place in product(grid.architectures, grid.learning_rates, range(grid.repeats))
+        for trained_on, rules in sharing.items()
+    ]
+
+
+@dataclass(frozen=True)
+class PlannedMember:
+    label: str
+    architecture: str
+    weights: str | None
+    recipe: RecipeSettings
+    seed: int
+
+    @property
+    def id(self) -> str:
+        return slug(self.label)
+
+    def written(self) -> dict[str, Any]:
+        """All that decides what it learns, as in a settings file. Of its weights file, only the name: it may move."""
+        weights = self.weights and PurePath(self.weights).name
+        return {"name": self.architecture, "weights": weights} | recipe_values(self.recipe)
+
+
+def plan_members(settings: Settings) -> list[PlannedMember]:
+    shared, members = recipe_values(settings.ensemble), []
+    for member in settings.ensemble.members:
+        values = merge(shared, member.own)
+        if values["finetune_epochs"] is None:
+            values["finetune_epochs"] = INCEPTION_FINETUNE_EPOCHS if "inception" in member.name else FINETUNE_EPOCHS
+        recipe = build(RecipeSettings, values)
+        if not recipe.head_epochs and not recipe.finetune_epochs:
+            raise InputError(f"{member.label} would not train: head_epochs and finetune_epochs are both 0.")
+        if recipe.batch_size < 2 * settings.ensemble.workers_per_member:
+            raise InputError(f"{member.label}: batch_size {recipe.batch_size} gives a worker fewer than two images.")
+        if member.label in COMBINERS:
+            raise InputError(f"A member's alias cannot be {member.label}, which names a combiner.")
+        seed = derive_seed(settings.seed, member.label)
+        members.append(PlannedMember(member.label, member.name, member.weights, recipe, seed))
+    return members

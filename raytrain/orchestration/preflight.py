@@ -1,0 +1,91 @@
+"""Building each network once in the driver, so that a bad one is refused before anything trains."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from raytrain.config.plan import PlannedMember, PlannedTrial
+from raytrain.data import Dataset
+from raytrain.errors import InputError
+from raytrain.models.architectures import Shape
+from raytrain.models.footprint import Footprint, measure
+from raytrain.models.scratch import build_network
+from raytrain.stopping.weight_entropy import WeightEntropy
+
+SIGNS_OF_A_SMALL_IMAGE = ("too small", "Kernel size can't be greater")
+
+
+def shape_of(dataset: Dataset) -> Shape:
+    return Shape(len(dataset.classes), dataset.preprocessing.channels, dataset.preprocessing.image_size)
+
+
+def check_architectures(trials: Sequence[PlannedTrial], shape: Shape) -> dict[str, Footprint]:
+    watched = {trial.cell.architecture for trial in trials for rule in trial.rules if "entropy" in rule.signals}
+    footprints = {}
+    for architecture in dict.fromkeys(trial.cell.architecture for trial in trials):
+        with _blaming(architecture, shape):
+            model = build_network(architecture, shape)
+            footprints[architecture] = measure(model, shape)
+        if architecture in watched:
+            try:
+                WeightEntropy(model)
+            except InputError as error:
+                raise InputError(
+                    f"The entropy rule cannot watch {architecture}: {error}. Leave out the network or the rule."
+                ) from None
+    return footprints
+
+
+def gather_weights(members: Sequence[PlannedMember]) -> dict[str, Path]:
+    """Each member's pretrained weights as a local file. All that cannot be had are named together."""
+    from raytrain.models.pretrained import fetch_weights, published
+
+    for member in members:
+        published(member.architecture)
+    weights, problems = {}, []
+    for member in members:
+        try:
+            weights[member.label] = _own_file(member.weights) if member.weights else fetch_weights(member.architecture)
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
+    return weights
+
+
+def check_members(members: Sequence[PlannedMember], weights: dict[str, Path], shape: Shape) -> dict[str, Footprint]:
+    from raytrain.models.member import Member
+
+    footprints = {}
+    for member in members:
+        with _blaming(member.label, shape):
+            footprints[member.label] = measure(Member(member.architecture, shape, weights.get(member.label)), shape)
+    return footprints
+
+
+def _own_file(name: str) -> Path:
+    path = Path(name).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"There is no weights file {path}.")
+    return path
+
+
+@contextmanager
+def _blaming(name: str, shape: Shape) -> Iterator[None]:
+    size = f"{shape.image_size}×{shape.image_size}"
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        if any(sign in str(error) for sign in SIGNS_OF_A_SMALL_IMAGE):
+            raise InputError(
+                f"{size} images are too small for {name}. Raise data.image_size, or leave it out."
+            ) from error
+        raise InputError(
+            f"{name} fails on {size} images with {shape.in_channels} channel(s) and {shape.num_classes} classes: "
+            f"{type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,90 @@
+"""The votes and the stack over an ensemble's finished members. Nothing here is given the test split."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
+from raytrain.combining.combiners import Logits
+from raytrain.evaluation.scores import Predictions, score
+from raytrain.files import write_bytes
+from raytrain.stopping import Epoch
+from raytrain.store.folder import RunFolder
+from raytrain.store.records import to_json
+from raytrain.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Combination:
+    """`combination.json`."""
+
+    basis: str
+    """What it was made from. It is made again only when this changes."""
+    combiners: dict[str, dict[str, Any]]
+    recommended: str
+    ranking: list[str]
+    progressive: dict[str, list[float]]
+    """By vote, the validation score of the top 1, 2, … n members."""
+    stack_history: list[Epoch]
+
+
+def answer(combiner: Combiner, logits: Logits) -> Predictions:
+    return Predictions(combiner.probabilities(logits), combiner.choices(logits))
+
+
+def combination_of(folder: RunFolder, train: Logits, val: Logits) -> Combination:
+    ensemble, path = folder.settings.ensemble, folder.path / "combination.json"
+    checksums = {member: float(np.abs(logits).sum(dtype=float)) for member, logits in val.items()}
+    basis = json.dumps([checksums, ensemble.stack_epochs, ensemble.stack_learning_rate])
+    if path.exists() and (saved := TypeAdapter(Combination).validate_json(path.read_bytes())).basis == basis:
+        return saved
+    combination = _combine(folder, train, val, basis)
+    write_bytes(path, to_json(combination))
+    return combination
+
+
+def _combine(folder: RunFolder, train: Logits, val: Logits, basis: str) -> Combination:
+    from raytrain.training.stacking import fit_stack  # imports torch
+
+    settings, metric, members = folder.settings, folder.settings.selection_metric, list(val)
+    train_targets, val_targets = (folder.images_in(split).target.to_numpy() for split in ("train", "val"))
+
+    def scores(combiner: Combiner) -> Mapping[str, float]:
+        return score(val_targets, answer(combiner, val), folder.info.positive)
+
+    def validate(combiner: Combiner) -> float:
+        return round(float(np.nan_to_num(scores(combiner)[metric])), 12)  # equal counts are a tie, however summed
+
+    votes = {vote.name: progressive_validation(vote, members, validate) for vote in (HardVote, SoftVote)}
+    ensemble = settings.ensemble
+    stack, history = fit_stack(
+        members,
+        (train, train_targets),
+        (val, val_targets),
+        recipe=Recipe(
+            batch_size=ensemble.batch_size, optimizer="adamw", weight_decay=0.01, class_weights=ensemble.class_weights
+        ),
+        learning_rate=ensemble.stack_learning_rate,
+        epochs=ensemble.stack_epochs,
+        metric=metric,
+        seed=settings.seed,
+    )
+    combiners = {name: vote for name, (vote, _) in votes.items()} | {stack.name: stack}
+    candidates = {member: SoftVote([member]) for member in members} | combiners
+
+    def merit(name: str) -> tuple[float, float, int]:
+        candidate = candidates[name]
+        return validate(candidate), float(np.nan_to_num(scores(candidate)["auc"])), -len(candidate.members)
+
+    return Combination(
+        basis=basis,
+        combiners={name: asdict(combiner) for name, combiner in combiners.items()},
+        recommended=max(candidates, key=merit),
+        ranking=sorted(members, key=lambda member: -validate(candidates[member])),
+        progressive={name: curve for name, (_, curve) in votes.items()},
+        stack_history=history,
+    )

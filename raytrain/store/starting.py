@@ -1,0 +1,129 @@
+"""Making a run folder, or checking that a command may continue one."""
+
+import os
+import platform
+import re
+import uuid
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import yaml
+from upath import UPath
+
+from raytrain import __version__
+from raytrain.config import Config, Job, Settings
+from raytrain.config.changes import differences, identity
+from raytrain.config.plan import plan_members
+from raytrain.data import Dataset
+from raytrain.errors import InputError
+from raytrain.files import Place, list_files, locate, redact, write_bytes, write_csv, write_json
+from raytrain.store.folder import FORMAT_VERSION, RunFolder, RunInfo
+from raytrain.store.records import MemberRecord
+
+LIBRARIES = ("torch", "torchvision", "timm", "ray", "mlflow", "numpy", "pandas", "scipy", "scikit-learn", "pillow")
+SPLIT_COLUMNS = ["path", "label", "group", "fold", "split", "reason"]
+REMEDY = "Undo the change, or give another folder with --out."
+BEING_MADE = "being-made"
+
+
+def default_folder(job: Job, data: Place, config: Config) -> UPath:
+    """Under `runs/`, and named so that the same command finds it again."""
+    source = locate(data)
+    names = [job, source.parent.name, source.stem] if source.is_file() else [job, source.name]
+    if isinstance(config, str | os.PathLike | UPath):
+        names.append(locate(config).stem)
+    return locate("runs") / re.sub(r"[^\w.-]+", "_", "-".join(name.strip() for name in names))
+
+
+def check_settings(folder: RunFolder, job: Job, settings: Settings) -> None:
+    """Refuse a folder that is not a run's, or one whose work was done under another recipe."""
+    if not folder.exists():
+        others = [path for path in list_files(folder.path) if path.name != "_work" and not path.name.startswith(".")]
+        if others and not (folder.work / BEING_MADE).exists():
+            raise InputError(f"{folder.path} holds other files, such as {others[0].name}. Give --out an empty folder.")
+    elif folder.info.job != job:
+        raise InputError(f"{folder.path} holds a run of `{folder.info.job}`. Give another folder with --out.")
+    elif _holds_work(folder) and (changed := _changes(folder, job, settings)):
+        raise InputError(f"{folder.path} was trained under other settings: {'; '.join(changed)}. {REMEDY}")
+
+
+def start(folder: RunFolder, job: Job, settings: Settings, dataset: Dataset, source: Place, command: str) -> RunFolder:
+    """The folder, ready for work. One that holds no work yet is simply made again."""
+    check_settings(folder, job, settings)
+    info = _describe(job, dataset, source, command)
+    is_new = not folder.exists() or not _holds_work(folder)
+    if not is_new:
+        _check_data(folder, dataset)
+    is_same = folder.exists() and (
+        identity(folder.settings, job) == identity(settings, job)
+        and folder.info.data_fingerprint == info.data_fingerprint
+    )
+    if is_same:
+        info = replace(info, id=folder.info.id, created=folder.info.created)
+    if is_new:
+        write_bytes(folder.work / BEING_MADE, b"")
+        write_bytes(folder.path / "images.parquet", dataset.table.to_parquet(index=False, compression="zstd"))
+        write_csv(folder.path / "splits.csv", dataset.table[SPLIT_COLUMNS])
+        write_json(folder.path / "audit.json", dataset.audit)
+    else:
+        info = replace(folder.info, command=info.command)
+    written = yaml.safe_dump(settings.written(job), sort_keys=False, allow_unicode=True)
+    write_bytes(folder.path / "config.yaml", written.encode())
+    write_json(folder.path / "run.json", asdict(info))
+    return RunFolder(folder.path)
+
+
+def _holds_work(folder: RunFolder) -> bool:
+    return bool(folder.finished()) or any((folder.work / "checkpoints").glob("**/*.pt"))
+
+
+def _changes(folder: RunFolder, job: Job, settings: Settings) -> list[str]:
+    changes = differences(identity(folder.settings, job), identity(settings, job))
+    if changes or job == "grid":
+        return changes
+    return [
+        f"{member.label}'s {change}"
+        for member in plan_members(settings)
+        if folder.has_record(member.id)
+        for change in differences(folder.record(MemberRecord, member.id).recipe, member.written())
+    ]
+
+
+def _check_data(folder: RunFolder, dataset: Dataset) -> None:
+    compared = ["label", "group", "digest", "split"]
+    before, now = (table.set_index("path")[compared] for table in (folder.images, dataset.table))
+    shared = before.index.intersection(now.index)
+    differs = before.loc[shared].ne(now.loc[shared])
+    changes = {
+        "are new": now.index.difference(before.index),
+        "are gone": before.index.difference(now.index),
+        "have another label": shared[differs.label],
+        "have another patient": shared[differs.group],
+        "have other pixels": shared[differs.digest],
+        "are in another split": shared[differs.split],
+    }
+    for change, paths in changes.items():
+        if len(paths):
+            raise InputError(
+                f"{folder.path} was trained on other data: {len(paths)} of the images {change}, "
+                f"such as {paths[0]}. {REMEDY}"
+            )
+
+
+def _describe(job: Job, dataset: Dataset, source: Place, command: str) -> RunInfo:
+    return RunInfo(
+        format_version=FORMAT_VERSION,
+        id=uuid.uuid4().hex,
+        job=job,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        command=redact(command),
+        classes=list(dataset.classes),
+        positive_class=dataset.positive_class,
+        data_source=redact(str(source)),
+        data_fingerprint=dataset.fingerprint,
+        preprocessing=dataset.preprocessing,
+        versions={"raytrain": __version__, "python": platform.python_version()}
+        | {library: version(library) for library in LIBRARIES},
+        hardware=f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs",
+    )
