@@ -9,6 +9,7 @@ from typing import NamedTuple
 from upath import UPath
 
 from raytrain.data.decoding import Source
+from raytrain.data.notes import some
 from raytrain.data.walking import Stamp, below
 from raytrain.errors import InputError
 
@@ -67,8 +68,15 @@ def tidy(text: str) -> str:
 
 
 def likeness(text: str) -> str:
-    """What two spellings of one label or id have in common, whatever their case, spaces or trailing `.0`."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", tidy(text).casefold().replace(" ", ""))
+    """What two spellings of one label or id have in common, whatever their case, spaces or trailing `.` or `.0`."""
+    plain = unicodedata.normalize("NFKC", tidy(text)).casefold().replace(" ", "")
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", plain.rstrip(".,;") or plain)
+
+
+def check_names(entries: Iterable[Entry]) -> None:
+    """Python holds the bytes of a name that it cannot decode as surrogates, which no table can store."""
+    if names := [ascii(entry.path) for entry in entries if re.search("[\udc80-\udcff]", entry.path)]:
+        raise InputError(f"These file names are not UTF-8: {some(names)}. Rename them, or use a UTF-8 locale.")
 
 
 def check_labels(entries: Iterable[Entry]) -> None:
@@ -79,6 +87,6 @@ def check_labels(entries: Iterable[Entry]) -> None:
         if other is not entry:
             first, second = (f"'{e.label}' ({f'row {e.row}' if e.row else e.path})" for e in (other, entry))
             raise InputError(
-                f"The labels {first} and {second} differ only in case, spaces or number format. "
+                f"The labels {first} and {second} differ only in case, spaces or punctuation. "
                 "Spell them alike, or further apart if they really are two classes."
             )

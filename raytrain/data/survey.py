@@ -14,7 +14,7 @@ from raytrain.data.cache import Scan, scan
 from raytrain.data.classes import named_class, positive_class
 from raytrain.data.folders import list_folders
 from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties
-from raytrain.data.listing import Entry, Listing, check_labels
+from raytrain.data.listing import Entry, Listing, check_labels, check_names
 from raytrain.data.manifests import list_manifest, with_patients_beside
 from raytrain.data.notes import Note, Notes, count
 from raytrain.data.options import DataOptions
@@ -89,6 +89,7 @@ def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[
     notes = Notes()
     place = locate(source)
     listing = _list(place, options, notes)
+    check_names(listing.entries)
     classes = _classes(place, listing.entries)
     named = named_class(options.positive_class, classes)
     scanned = scan(place, listing, options, sizes)
@@ -209,7 +210,7 @@ def _assign_patients(
     else:
         notes.warn(
             "No patient ids were found, so the split is by image. If a patient has several, scores will be too high: "
-            "give a manifest with a `patient` column, or set data.group_pattern."
+            "give a manifest with a `patient` column, or set data.group_column or data.group_pattern."
         )
     return origin
 

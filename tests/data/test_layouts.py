@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -83,6 +84,13 @@ def test_an_image_outside_the_class_folders_is_recorded_and_has_no_target(tmp_pa
 def test_unusable_folders_are_refused_with_the_cause(tmp_path, paths, message):
     with pytest.raises(InputError, match=message):
         load(make(tmp_path, *paths))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_file_name_that_is_not_utf8_is_named(tmp_path):
+    (make(tmp_path, *classes()) / "ill/0.png").rename(tmp_path / "ill/caf\udce9.png")
+    with pytest.raises(InputError, match="not UTF-8: 'ill/caf"):
+        load(tmp_path)
 
 
 def test_a_kermany_patient_is_the_number_alone(tmp_path):

@@ -70,6 +70,9 @@ def test_another_encoding_is_named_by_row_and_read_with_the_setting(write):
     ("old", "new", "message"),
     [
         ("01.png,NA", "01.png,na", r"'NA' \(row 2\) and 'na' \(row 3\)"),
+        ("01.png,NA", "01.png,NA.", "differ only in case, spaces or punctuation"),
+        ("01.png,NA", "01.png,\uff2e\uff21", "differ only in case, spaces or punctuation"),
+        ("01.png,NA", "01\0.png,NA", "Cannot read 1 file"),
         ("01.png,NA", "01.png, ", "row 3: the label is blank"),
         ("01.png,NA,000", "01.png,NA,", "patient is missing for 1 of 24 images.*row 3"),
         ("01.png,NA", "01.png,NA,mild", "row 3 has 4 cells"),
