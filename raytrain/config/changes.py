@@ -7,7 +7,10 @@ from typing import Any
 from raytrain.config.schema import Job, Settings
 
 EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
-OPERATIONAL = ("resources.", "tracking.", "data.image_root", "ensemble.workers_per_member", "ensemble.stack_")
+OPERATIONAL = (
+    *("resources.", "tracking.", "report."),
+    *("data.image_root", "ensemble.workers_per_member", "ensemble.stack_"),
+)
 
 
 def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

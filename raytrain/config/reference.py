@@ -23,7 +23,7 @@ Running a command again continues its run folder. These may change from one time
 | Kind | Settings | A change |
 |---|---|---|
 | extent | `grid.architectures`, `grid.learning_rates`, `grid.stoppers`, `grid.repeats`, `ensemble.members` | trains only what is new |
-| operational | `resources`, `tracking`, `data.image_root`, `ensemble.workers_per_member`, `ensemble.stack_*` | is free |
+| operational | `resources`, `tracking`, `report`, `data.image_root`, `ensemble.workers_per_member`, `ensemble.stack_*` | is free |
 | identity | all others, and the images themselves | is refused, naming the difference |
 """  # noqa: E501
 

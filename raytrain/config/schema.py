@@ -121,6 +121,14 @@ class TrackingSettings:
     """Log an ensemble's recommended model, weights included, as an MLflow model."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    automatic: bool = True
+    """Build the report at the end of a run. `raytrain report` always builds it."""
+    margin: float = field(default=0.01, metadata={"gt": 0, "lt": 1})
+    """The loss of accuracy, as a fraction, within which a rule counts as non-inferior. Fix it before you look."""
+
+
 class Settings(BaseModel):
     model_config = STRICT | {"frozen": True}
 
@@ -135,6 +143,7 @@ class Settings(BaseModel):
     ensemble: EnsembleSettings = EnsembleSettings()
     resources: ResourceSettings = ResourceSettings()
     tracking: TrackingSettings = TrackingSettings()
+    report: ReportSettings = ReportSettings()
 
     @property
     def image_size(self) -> int:

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import tempfile
+import warnings
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -32,6 +33,8 @@ def save_model(folder: RunFolder, name: str, path: Path) -> None:
     requirements = [f"{library}=={version(library).partition('+')[0]}" for library in REQUIREMENTS]
     if (folder.images.format == "DICOM").any():
         requirements += ["pydicom", "pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg", "pyjpegls"]
+    # MLflow asks for an input example, which would be somebody's scan.
+    warnings.filterwarnings("ignore", ".*input example was not provided")
     with tempfile.TemporaryDirectory() as scratch:
         data = UPath(scratch, "run")
         (data / "weights").mkdir(parents=True)
@@ -49,7 +52,7 @@ def save_model(folder: RunFolder, name: str, path: Path) -> None:
 
 
 class ServedModel:
-    """Takes a column `image` of base64-encoded files. It takes no paths: a server must not read its own disk on request."""
+    """Takes a column `image` of base64-encoded files, never paths: a server must not read its disk on request."""
 
     def __init__(self, data_path: str) -> None:
         from raytrain.inference.model import load_model
