@@ -24,7 +24,7 @@ class Predictions:
 
 
 def score(targets: np.ndarray, predictions: Predictions, positive: int | None = None) -> dict[str, float]:
-    """Each of `METRICS`: for the `positive` class, or macro-averaged without one. NaN for outputs that are not finite."""
+    """Each of `METRICS`: for the `positive` class, or macro-averaged without one. NaN if outputs are not finite."""
     if not np.isfinite(predictions.probabilities).all():
         return dict.fromkeys(METRICS, np.nan)
     scores = score_resamples(targets, predictions, np.ones((1, len(targets))), positive)

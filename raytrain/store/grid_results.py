@@ -1,16 +1,18 @@
 """A grid's tables and kept weights, derived from its records."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from math import inf, nan
 
+import numpy as np
 import pandas as pd
 from upath import UPath
 
 from raytrain.config.plan import plan_trials, rule_labels, trial_id, unit_id
-from raytrain.evaluation.comparison import compare_rules
+from raytrain.evaluation.comparison import compare_rules, judge_rules
 from raytrain.evaluation.scores import SelectionMetric
-from raytrain.files import list_files, remove, write_csv
+from raytrain.files import is_local, list_files, remove, write_csv
 from raytrain.stopping import Epoch, Rule
 from raytrain.store.catalog import Catalog, Network
 from raytrain.store.folder import RunFolder
@@ -94,7 +96,7 @@ def derive_grid(folder: RunFolder) -> GridResult:
     ).astype(dict.fromkeys(["epochs", "selected_epoch", "images_seen"], "Int64") | dict.fromkeys(SCORES, float))
     trials["weights_kept"] = trials.record.isin([record.id for record in winners])
     epochs = _epochs([records[unit] for unit in trials.record.dropna()])
-    comparison = compare_rules(trials, labels[folder.settings.grid.stoppers[0]], len(folder.info.classes))
+    comparison = _compare(folder, trials, labels[folder.settings.grid.stoppers[0]])
     for name, table in (("trials", trials), ("epochs", epochs), ("comparison", comparison)):
         write_csv(folder.path / f"{name}.csv", table)
 
@@ -108,6 +110,26 @@ def derive_grid(folder: RunFolder) -> GridResult:
     }
     Catalog(folder.info.classes, folder.info.preprocessing, best, networks).write(folder.path)
     return GridResult(folder.path, trials, epochs, comparison, best)
+
+
+def right_answers(folder: RunFolder, units: Iterable[str]) -> dict[str, np.ndarray]:
+    """By unit: 1 for each test image that it answers rightly, else 0. Without finite outputs it scores as chance."""
+    targets = folder.images_in("test").target.to_numpy()
+
+    def mark(unit: str) -> tuple[str, np.ndarray]:
+        probabilities = folder.outputs(unit)["test"]
+        chance = 1 / probabilities.shape[1]
+        return unit, np.where(np.isfinite(probabilities).all(), probabilities.argmax(axis=1) == targets, chance)
+
+    with ThreadPoolExecutor(1 if is_local(folder.path) else 16) as pool:
+        return dict(pool.map(mark, units))
+
+
+def _compare(folder: RunFolder, trials: pd.DataFrame, baseline: str) -> pd.DataFrame:
+    comparison, settings = compare_rules(trials, baseline, len(folder.info.classes)), folder.settings
+    is_right = right_answers(folder, trials.record.dropna() if len(comparison) else ())
+    groups = folder.images_in("test").group.to_numpy()
+    return comparison.join(judge_rules(trials, baseline, is_right, groups, settings.report.margin, settings.seed))
 
 
 def _row(cell: Cell, stopper: str, record: TrialRecord | None, failures: dict[str, str]) -> dict[str, object]:

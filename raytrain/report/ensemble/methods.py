@@ -1,0 +1,67 @@
+"""An ensemble's methods, written from its settings."""
+
+from raytrain.config.plan import plan_members
+from raytrain.config.schema import RecipeSettings
+from raytrain.data.notes import count
+from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, has_patients
+from raytrain.report.wording import METRIC_NAMES, listed, sentences, when
+from raytrain.stopping import Entropy
+from raytrain.store import RunFolder
+
+SCHEDULES = {
+    "plateau": "cut tenfold after 10 epochs without a better validation score",
+    "cosine": "annealed by a cosine",
+}
+
+
+def methods(folder: RunFolder) -> list[str]:
+    settings, positive = folder.settings, folder.info.positive_class
+    ensemble, metric = settings.ensemble, METRIC_NAMES[settings.selection_metric]
+    sharing: dict[RecipeSettings, list[str]] = {}
+    for member in plan_members(settings):
+        name = member.label + when(member.label != member.architecture, f" ({member.architecture})")
+        sharing.setdefault(member.recipe, []).append(name)
+    training = sentences(
+        describe_data(folder),
+        "Pretrained networks were given a new head and trained in two stages, after Hernández Santa Cruz (2021).",
+        *(_describe_recipe(recipe, names) for recipe, names in sharing.items()),
+        f"Each member kept its checkpoint with the best validation {metric}. For the hard and the soft vote, members "
+        "were ranked by that score, and the number of top members that validated best was used. The stack, one linear "
+        "layer over all members' logits, began at equal weights and was trained on the training set for "
+        f"{count(ensemble.stack_epochs, 'epoch')} at a rate of {ensemble.stack_learning_rate:g}, keeping its best "
+        f"checkpoint. The model with the best validation {metric}, then AUC, is recommended.",
+    )
+    statistics = sentences(
+        f"The positive class is {positive}." if positive else "Scores other than accuracy are macro averages.",
+        describe_intervals(folder),
+        "Ensembles were compared with the member that validated best on the same resamples, and by a sign test.",
+        when(has_patients(folder), "A patient's prediction is the mean of the probabilities of their images."),
+    )
+    return [training, statistics]
+
+
+def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
+    augmentation = recipe.augmentation
+    stages = [
+        when(
+            recipe.head_epochs,
+            f"the head alone for {count(recipe.head_epochs, 'epoch')} from a rate of {recipe.head_learning_rate:g}, on "
+            f"{count(min(recipe.feature_views, recipe.head_epochs), 'view')} of each image",
+        ),
+        when(
+            recipe.finetune_epochs,
+            f"all layers for {count(recipe.finetune_epochs or 0, 'epoch')} from {recipe.finetune_learning_rate:g}",
+        ),
+    ]
+    changes = [
+        when(augmentation.min_crop_area < 1, f"random crops of at least {augmentation.min_crop_area:.0%} of the area"),
+        when(augmentation.horizontal_flip, "horizontal flips"),
+        when(augmentation.vertical_flip, "vertical flips"),
+    ]
+    return sentences(
+        f"For {listed(names)}, we trained {', then '.join(filter(None, stages))}, using {describe_optimizer(recipe)}.",
+        f"The rate was {SCHEDULES[recipe.schedule]}.",
+        when(any(changes), f"Training images were augmented by {listed(filter(None, changes))}."),
+        f"The rule {recipe.stopper.describe(in_full=True)} could end the second stage early." if recipe.stopper else "",
+        when(isinstance(recipe.stopper, Entropy), "It is a reconstruction of Karthik and Mahadevappa (2024)."),
+    )

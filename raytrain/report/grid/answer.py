@@ -1,0 +1,96 @@
+"""The grid's answer, in a few sentences."""
+
+import pandas as pd
+
+from raytrain.data.notes import count
+from raytrain.report.floors import describe_floors
+from raytrain.report.provenance import describe_accuracy, patients_caveat
+from raytrain.report.wording import listed, margin_in_points, number, percent, points, sentences, when
+from raytrain.store import RunFolder
+from raytrain.store.grid_results import GridResult
+
+VERDICTS = {
+    "non-inferior": "For {names} it is non-inferior: it loses less than {margin} of accuracy.",
+    "inferior": "For {names} it is inferior: it loses more than {margin} of accuracy.",
+    "inconclusive": "For {names} the data cannot tell whether it stays within {margin} of the baseline's accuracy.",
+}
+
+
+def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, floors: pd.DataFrame) -> list[str]:
+    trials = result.trials
+    if trials.record.isna().all():
+        return ["No trial has finished, so there is no answer yet."]
+    paragraphs = [text for _, rows in result.comparison.groupby("stopper", sort=False) for text in _about_rule(rows)]
+    if result.best:
+        best = kept[kept.model == result.best].iloc[0]
+        paragraphs += [_about_best(folder, best), describe_floors(floors, best.accuracy_low)]
+    else:
+        paragraphs.append("Every finished trial collapsed or diverged, so there is no model. Try lower learning rates.")
+    return [*paragraphs, *filter(None, [_caveats(folder, trials)])]
+
+
+def _about_rule(rows: pd.DataFrame) -> list[str]:
+    """`rows` are one rule's in the comparison."""
+    stopper, baseline, paired = rows.stopper.iloc[0], rows.baseline.iloc[0], rows[rows.pairs > 0]
+    if paired.empty:
+        return [f"The data cannot tell how {stopper} compares with {baseline}: no cell is healthy under both."]
+    measures = ["epochs", "baseline_epochs", "accuracy", "baseline_accuracy", "accuracy_change"]
+    mean = paired[measures].mul(paired.pairs, axis=0).sum() / paired.pairs.sum()
+    saving = round(1 - mean.epochs / mean.baseline_epochs, 2)
+    amount = f"{abs(saving):.0%} {'fewer' if saving > 0 else 'more'} epochs than" if saving else "as many epochs as"
+    overall = (
+        f"Over {count(paired.pairs.sum(), 'pair')} of results, the {stopper} rule trained {amount} {baseline} "
+        f"({number(mean.epochs)} against {number(mean.baseline_epochs)}), and test accuracy changed by "
+        f"{points(mean.accuracy_change)} points ({percent(mean.accuracy)} against {percent(mean.baseline_accuracy)})."
+    )
+    return [overall, sentences(*_verdicts(rows), _significance(rows))]
+
+
+def _names(rows: pd.DataFrame, chosen: pd.Series) -> str:
+    return "every architecture" if chosen.all() and len(rows) > 1 else listed(rows.architecture[chosen])
+
+
+def _verdicts(rows: pd.DataFrame) -> list[str]:
+    margin = margin_in_points(rows.margin.iloc[0])
+    return [
+        sentence.format(names=_names(rows, rows.verdict == verdict), margin=margin)
+        for verdict, sentence in VERDICTS.items()
+        if (rows.verdict == verdict).any()
+    ]
+
+
+def _significance(rows: pd.DataFrame) -> str:
+    is_significant = rows.epochs_holm_p < 0.05
+    directions = {"shorter": rows.epochs_rank_biserial < 0, "longer": rows.epochs_rank_biserial > 0}
+    findings = [
+        f"{direction} for {_names(rows, is_significant & is_so)}"
+        for direction, is_so in directions.items()
+        if (is_significant & is_so).any()
+    ]
+    if findings:
+        return f"Its training is significantly {', and '.join(findings)} (Wilcoxon with Holm's correction, p < 0.05)."
+    return "No architecture's difference in epochs is significant" + (
+        ": that takes at least six pairs each." if rows.pairs.max() < 6 else "."
+    )
+
+
+def _about_best(folder: RunFolder, best: pd.Series) -> str:
+    basis = "chosen on validation" if best.trained_on == "train" else "unvalidated and chosen on training loss"
+    return sentences(
+        f"The best model, {basis}, is {best.model} at learning rate {best.learning_rate:g}.",
+        describe_accuracy(folder, best),
+    )
+
+
+def _caveats(folder: RunFolder, trials: pd.DataFrame) -> str:
+    def by_rule(rows: pd.DataFrame) -> str:
+        shares = listed(f"{len(own)} under {stopper}" for stopper, own in rows.groupby("stopper", sort=False))
+        return f"{len(rows)} of {count(trials.record.notna().sum(), 'result')} ({shares})"
+
+    capped = trials[(trials.status == "ok") & (trials.stop_reason == "max_epochs")]
+    dead = trials[trials.status.isin(["collapsed", "diverged"])]
+    return sentences(
+        when(len(capped), f"{by_rule(capped)} reached max_epochs; the rule would have trained for longer."),
+        when(len(dead), f"{by_rule(dead)} collapsed or diverged; the means leave them out, but the verdicts do not."),
+        patients_caveat(folder),
+    )

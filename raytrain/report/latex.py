@@ -1,0 +1,47 @@
+"""A table as LaTeX, for `\\input` in a document that loads booktabs, longtable and adjustbox."""
+
+from collections.abc import Iterable
+
+from raytrain.report.document import Table
+
+ROWS_ON_A_PAGE = 40
+ESCAPES = str.maketrans(
+    {char: f"\\{char}" for char in "#$%&_{}"}
+    | {char: f"{{{char}}}" for char in "[*"}  # after a line break, either would be read as its argument
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "–": "--", "\n": " ", "\r": " "}
+    | {"−": "$-$", "×": r"$\times$", "÷": r"$\div$", "δ": r"$\delta$", "≥": r"$\geq$"}
+)
+
+
+def escape(text: str) -> str:
+    return text.translate(ESCAPES)
+
+
+def render(table: Table) -> str:
+    alignment = ("l" * table.name_columns).ljust(len(table.columns), "r")
+    caption = rf"\caption{{{escape(table.caption)}}}\label{{tab:{table.name}}}"
+    head = [r"\toprule", _row(map(_stacked, table.columns)), r"\midrule"]
+    body = [*(_row(map(escape, row)) for row in table.rows), r"\bottomrule"]
+    if len(table.rows) > ROWS_ON_A_PAGE:
+        lines = [
+            *(r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}", rf"\begin{{longtable}}{{{alignment}}}"),
+            *(rf"{caption}\\", *head, r"\endfirsthead", *head, r"\endhead", *body),
+            *(r"\end{longtable}", r"\endgroup"),
+        ]
+    else:
+        lines = [
+            *(r"\begin{table}", r"\centering", caption, r"\begin{adjustbox}{max width=\linewidth}"),
+            *(rf"\begin{{tabular}}{{{alignment}}}", *head, *body, r"\end{tabular}"),
+            *(r"\end{adjustbox}", r"\end{table}"),
+        ]
+    return "\n".join([r"% \usepackage{adjustbox,booktabs,longtable}", *lines, ""])
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _stacked(heading: str) -> str:
+    lines = [escape(line) for line in heading.split("\n")]
+    return lines[0] if len(lines) == 1 else r"\shortstack[r]{" + r"\\".join(lines) + "}"
