@@ -73,7 +73,7 @@ def _resampled_scores(
 
 
 def _with_intervals(scores: dict[str, float], resampled: dict[str, np.ndarray]) -> dict[str, float]:
-    row = {}
+    row: dict[str, float] = {}
     for metric in METRICS:
         low, high = interval(resampled[metric])
         row |= {metric: scores[metric], f"{metric}_low": low, f"{metric}_high": high}

@@ -144,7 +144,7 @@ def _costs(pairs: pd.DataFrame) -> dict[str, float]:
 
 
 def _paired_tests(pairs: pd.DataFrame) -> dict[str, float]:
-    tests = {}
+    tests: dict[str, float] = {}
     for measure, column in (("epochs", "epochs"), ("accuracy", "test_accuracy")):
         p, effect = signed_rank(np.subtract(*_sides(pairs, column)))
         tests |= {f"{measure}_wilcoxon_p": p, f"{measure}_rank_biserial": effect}

@@ -48,13 +48,8 @@ def discard_report(folder: RunFolder) -> None:
 
 def _basis(folder: RunFolder) -> str:
     """A digest of all that the report shows. The page's head carries it."""
-    settings = folder.settings.written(folder.info.job) | {"resources": None, "tracking": None}
-    described = [
-        __version__,
-        folder.path.name,
-        asdict(folder.info),
-        settings | {"report": settings["report"]["margin"]},
-    ]
+    shown = folder.settings.model_dump(mode="json", exclude={"resources", "tracking", "report"})
+    described = [__version__, folder.path.name, asdict(folder.info), shown, folder.settings.report.margin]
     digest = hashlib.sha256(json.dumps(described).encode())
     for name in SOURCES[folder.info.job]:
         digest.update((folder.path / name).read_bytes())

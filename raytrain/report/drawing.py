@@ -83,7 +83,8 @@ def palette(names: Iterable[Any]) -> dict[Any, str]:
 
 def key(colour: str = INK, **look: Any) -> Line2D:
     """A legend's sample of a line or a marker."""
-    return Line2D([], [], **{"color": colour, "linestyle": "" if "marker" in look else "-"} | look)
+    look = {"color": colour, "linestyle": "" if "marker" in look else "-"} | look
+    return Line2D([], [], **look)
 
 
 def legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:

@@ -38,10 +38,14 @@ def _choices(folder: RunFolder, split: str) -> Iterator[tuple[str, np.ndarray]]:
 def describe_floors(floors: pd.DataFrame, lowest_accuracy: float) -> str:
     """`lowest_accuracy` is the lower end of the chosen model's interval."""
     test = floors[floors.split == "test"].set_index("model")
-    gives_away = test.balanced_accuracy_low.max() > test.balanced_accuracy[COMMONEST] + 1e-9
+    chance = test.balanced_accuracy[COMMONEST]
+    giveaway = (
+        f"The files partly give the class away (balanced accuracy up to {percent(test.balanced_accuracy.max())}, where "
+        f"chance is {percent(chance)}), and a model may have learnt that."
+    )
     return sentences(
         f"Without looking at the images, the commonest class scores {percent(test.accuracy[COMMONEST])}, file format "
         f"alone {percent(test.accuracy[FORMAT_ALONE])}, and format and size {percent(test.accuracy[FORMAT_AND_SIZE])}.",
-        when(gives_away, "So the files themselves give the class away in part, and a model may have learnt that."),
+        when(test.balanced_accuracy_low.max() > chance + 1e-9, giveaway),
         when(lowest_accuracy <= test.accuracy.max(), "The model's interval does not clear the highest floor."),
     )

@@ -1,6 +1,6 @@
 """The report of an ensemble: what is the best classifier, and how good is it really?"""
 
-from raytrain.report.document import Report, Section
+from raytrain.report.document import Block, Report, Section
 from raytrain.report.ensemble import combining, figures, tables
 from raytrain.report.ensemble.answer import answer
 from raytrain.report.ensemble.findings import Findings
@@ -26,8 +26,17 @@ def compose(folder: RunFolder, result: EnsembleResult) -> Report:
 
 def _results(findings: Findings) -> list[Section]:
     per_patient = [tables.per_patient(findings)] if has_patients(findings.folder) else []
-    scores = [figures.side_by_side(findings), tables.per_image(findings), *per_patient, tables.validation(findings)]
-    errors = [figures.ranking_curves(findings), figures.confusion_matrices(findings), tables.per_class(findings)]
+    scores: list[Block] = [
+        figures.side_by_side(findings),
+        tables.per_image(findings),
+        *per_patient,
+        tables.validation(findings),
+    ]
+    errors: list[Block] = [
+        figures.ranking_curves(findings),
+        figures.confusion_matrices(findings),
+        tables.per_class(findings),
+    ]
     return [
         Section("Scores", scores),
         Section("Does combining help?", combining.blocks(findings) if len(findings.members) > 1 else []),

@@ -1,6 +1,6 @@
 """The report of a grid: which architecture, learning rate and stopping rule?"""
 
-from raytrain.report.document import Report, Section
+from raytrain.report.document import Block, Report, Section
 from raytrain.report.floors import score_floors
 from raytrain.report.grid import comparisons, curves, overview, replay, tables
 from raytrain.report.grid.answer import answer
@@ -17,7 +17,11 @@ def compose(folder: RunFolder, result: GridResult) -> Report:
     if comparison.all_pairs.any():
         sections.append(Section("Rule against baseline", comparisons.blocks(folder, comparison)))
     if trials.record.notna().any():
-        accuracy = [tables.means(trials, floors), *overview.accuracy_against_epochs(trials), tables.kept(kept, floors)]
+        accuracy: list[Block] = [
+            tables.means(trials, floors),
+            *overview.accuracy_against_epochs(trials),
+            tables.kept(kept, floors),
+        ]
         sections += [
             Section("Accuracy and cost", accuracy),
             Section("Learning rates", [overview.rate_map(trials)]),

@@ -24,11 +24,11 @@ VERDICT_MARKS = {"non-inferior": (COLOURS[2], "o"), "inconclusive": (GREY, "s"),
 
 
 def blocks(folder: RunFolder, comparison: pd.DataFrame) -> list[Block]:
-    has_dead = (comparison.all_pairs > comparison.pairs).any()
+    with_dead = comparison[comparison.all_pairs > comparison.pairs]
     return [
         *([_forest(comparison)] if comparison.pairs.any() else []),
         _verdicts(comparison, resampled_unit(folder)),
-        *([_with_the_dead(comparison)] if has_dead else []),
+        *([_with_the_dead(with_dead)] if len(with_dead) else []),
         _paired_tests(comparison),
         _paper_tests(comparison),
     ]

@@ -77,7 +77,7 @@ def _entropy(axes: Axes, trials: pd.DataFrame, epochs: pd.DataFrame, colours: di
 
 
 def _mark_stop(axes: Axes, trial: pd.Series, curve: pd.Series, colour: str) -> None:
-    size = 9 - 1.75 * COLOURS.index(colour)  # so that one mark does not hide another
+    size = 10 - 2 * COLOURS.index(colour)  # so that one mark does not hide another
     look: dict[str, Any] = {
         "color": colour,
         "markersize": size,

@@ -60,7 +60,7 @@ def _histograms(axes: Axes, trials: pd.DataFrame, colours: dict[str, str]) -> No
     above = axes.inset_axes((0, 1.01, 1, MARGIN_SHARE), xlim=axes.get_xlim())
     beside = axes.inset_axes((1.01, 0, MARGIN_SHARE, 1), ylim=axes.get_ylim())
     for stopper, own in trials.groupby("stopper", sort=False):
-        look = {"fill": True, "color": colours[stopper], "alpha": 0.45}
+        look: dict[str, Any] = {"fill": True, "color": colours[stopper], "alpha": 0.45}
         above.stairs(*np.histogram(own.epochs, MARGIN_BINS, axes.get_xlim()), **look)
         beside.stairs(*np.histogram(own.percent, MARGIN_BINS, axes.get_ylim()), orientation="horizontal", **look)
     above.set_axis_off()

@@ -1,0 +1,143 @@
+"""Run folders with made-up records, written through the store as a real run's are."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from raytrain.combining import softmax
+from raytrain.config import load_settings
+from raytrain.config.plan import plan_members, plan_trials
+from raytrain.data import Dataset, Preprocessing
+from raytrain.data.survey import Survey
+from raytrain.evaluation.scores import Predictions, score
+from raytrain.files import locate
+from raytrain.stopping import Epoch, Rule
+from raytrain.store import RunFolder
+from raytrain.store.folder import outputs_table
+from raytrain.store.records import MemberRecord, TrialRecord
+from raytrain.store.starting import start
+from raytrain.training.recipes import Cell
+
+SPLITS = ("train", "val", "test")
+SECRET = "hush"
+"""In every file name and patient id."""
+
+
+def start_run(
+    place: Path | str,
+    job: str,
+    settings: Mapping,
+    classes: Sequence[str] = ("ill", "well"),
+    images_per_split: int = 60,
+    has_patients: bool = True,
+) -> RunFolder:
+    """Patients have two images each. The first class is the commonest, and most of it, and no other, is JPEG."""
+    resolved, rows = load_settings(job, settings), np.arange(3 * images_per_split)
+    patients = rows // 2
+    targets = patients % (len(classes) + 1) % len(classes)
+    table = pd.DataFrame(
+        {
+            "path": [f"{SECRET}-scan-{row}.png" for row in rows],
+            "label": np.array(classes)[targets],
+            "group": [f"{SECRET}-patient-{patient}" if has_patients else "" for patient in patients],
+            "split": np.repeat(SPLITS, images_per_split),
+            "format": np.where((targets == 0) & (patients % 5 > 0), "JPEG", "PNG"),
+        }
+    ).assign(fold=0, reason="", mode="L", width=64, height=64, digest="")
+    positive = classes[0] if len(classes) == 2 else None
+    audit = _audit(table, classes, positive, has_patients, resolved.data.leakage == "keep")
+    dataset = Dataset(table, tuple(classes), positive, Preprocessing(32, 1, "stretch", None), {}, "f" * 32, audit)
+    return start(RunFolder(locate(place)), job, resolved, dataset, "scans", f"raytrain {job} scans")
+
+
+def _audit(
+    table: pd.DataFrame, classes: Sequence[str], positive: str | None, has_patients: bool, is_kept: bool
+) -> dict:
+    class Nothing:
+        channels, files_without_row, rows_without_file = 1, (), ()
+
+    origin = "a manifest" if has_patients else ""
+    return Survey(Nothing, Nothing, table, tuple(classes), positive, origin, {}, [], is_kept, [], [], [], []).audit()
+
+
+def fill_grid(folder: RunFolder, status_of: Callable[[Cell, Rule], str | None] = lambda cell, rule: "ok") -> RunFolder:
+    """A record for each unit whose status is not None."""
+    for trial in plan_trials(folder.settings):
+        cell = trial.cell
+        history = _history(
+            np.random.default_rng(cell.seed), folder.settings.grid.max_epochs, cell.trained_on == "train"
+        )
+        for rule in trial.rules:
+            if status := status_of(cell, rule):
+                _save_trial(folder, cell, rule, status, history)
+    return folder
+
+
+def _save_trial(folder: RunFolder, cell: Cell, rule: Rule, status: str, history: list[Epoch]) -> None:
+    fired = rule.stop_epoch(history)
+    watched = history[: (fired or len(history)) + 1]
+    random = np.random.default_rng([cell.seed, len(watched)])
+    skill = {"ok": 4 * watched[-1].train_accuracy, "collapsed": 0, "diverged": np.nan}[status]
+    splits = ("val", "test") if cell.trained_on == "train" else ("test",)
+    outputs = {split: softmax(_logits(folder, split, skill, random) * (status != "collapsed")) for split in splits}
+    scores = {
+        f"{split}_{metric}": value
+        for split, values in outputs.items()
+        for metric, value in score(folder.images_in(split).target.to_numpy(), Predictions.most_likely(values)).items()
+        if metric in ("accuracy", "balanced_accuracy", "auc") and np.isfinite(value)
+    }
+    reason = status if status != "ok" else rule.name if fired else "max_epochs"
+    images_seen = watched[-1].epoch * folder.images.split.isin(cell.trained_on.split("+")).sum().item()
+    selected = rule.selected_epoch(watched)
+    record = TrialRecord(cell, rule.settings, status, reason, selected, images_seen, "cpu", "fp32", 1, scores, watched)
+    _save(folder, record, outputs)
+
+
+def fill_ensemble(folder: RunFolder, count: int | None = None) -> RunFolder:
+    """A record for each of the first `count` members."""
+    for member in plan_members(folder.settings)[:count]:
+        random, recipe = np.random.default_rng(member.seed), member.recipe
+        stages = {1: recipe.head_epochs, 2: recipe.finetune_epochs}
+        histories = {stage: _history(random, epochs, True) for stage, epochs in stages.items() if epochs}
+        logits = {split: _logits(folder, split, 1.5, random) for split in SPLITS}
+        if len(folder.info.classes) == 2:
+            logits = {split: np.diff(values) for split, values in logits.items()}
+        outcome = ("max_epochs", max(histories), 1, "cpu", "fp32", 1, histories)
+        _save(folder, MemberRecord(member.label, member.architecture, member.written(), member.seed, *outcome), logits)
+    return folder
+
+
+def _save(folder: RunFolder, record: TrialRecord | MemberRecord, outputs: dict[str, np.ndarray]) -> None:
+    rows = {split: np.flatnonzero(folder.images.split == split) for split in outputs}
+    columns = [f"output_{index}" for index in range(outputs["test"].shape[1])]
+    outputs = {split: values.astype(np.float32) for split, values in outputs.items()}
+    folder.save_unit(record, outputs_table(outputs, rows, columns), None)
+
+
+def _logits(folder: RunFolder, split: str, skill: float, random: np.random.Generator) -> np.ndarray:
+    truth = np.eye(len(folder.info.classes))[folder.images_in(split).target]
+    return skill * truth + random.normal(size=truth.shape)
+
+
+def _history(random: np.random.Generator, epochs: int, is_validated: bool) -> list[Epoch]:
+    pace, history = random.uniform(3, 9), [Epoch(0, entropy=5.0)]
+    for epoch in range(1, epochs + 1):
+        left, luck = np.exp(-epoch / pace).item(), random.normal(0, 0.02)
+        signals = {"train_loss": left, "train_accuracy": 1 - left / 2, "entropy": 6 - left, "seconds": 2.0}
+        if is_validated:
+            signals |= {"val_loss": left + epoch / 100 + luck, "val_accuracy": 0.9 - left / 2 - luck}
+        history.append(Epoch(epoch, **signals))
+    return history
+
+
+def paper_sized_grid(place: Path) -> RunFolder:
+    """720 trials on 1,000 test images, of which those of two architectures die at high rates."""
+
+    def status_of(cell: Cell, rule: Rule) -> str:
+        dies = {"deepoct": "collapsed", "vgg19": "diverged"}
+        return dies.get(cell.architecture, "ok") if cell.learning_rate > 0.005 else "ok"
+
+    settings = {"grid": {"paired": False, "max_epochs": 30}}
+    return fill_grid(start_run(place, "grid", settings, ("CNV", "DME", "DRUSEN", "NORMAL"), 1000), status_of)
