@@ -21,3 +21,26 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "AWS_PROFILE", "AWS_SESSION_T
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["RAYTRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One Ray for all the tests that call the Python API."""
+    from raytrain import local_ray
+
+    with local_ray(num_cpus=2, log_to_driver=False):
+        yield
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    from tests.support.images import write_folders
+
+    return write_folders(tmp_path_factory.mktemp("data") / "scans")
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    from tests.support.images import write_manifest
+
+    return write_manifest(tmp_path_factory.mktemp("data"))

@@ -1,9 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import errno
 import json
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -35,11 +36,19 @@ def main() -> None:
         sys.path.append(os.getcwd())
     try:
         app(prog_name="raytrain")
-    except (InputError, OSError) as error:
-        from raytrain.console import console, printable
+    except InputError as error:
+        _fail(str(error), BAD_INPUT)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail("The disk is full. Free some space and run the same command again: it continues.", UNFINISHED)
+        _fail(str(error), BAD_INPUT)
 
-        console.print(printable(f"Error: {error}"), style="red")
-        sys.exit(BAD_INPUT if isinstance(error, InputError) else UNFINISHED)
+
+def _fail(message: str, status: int) -> NoReturn:
+    from raytrain.console import console, printable
+
+    console.print(printable(f"Error: {message}"), style="red")
+    sys.exit(status)
 
 
 @app.callback(invoke_without_command=True)
@@ -152,5 +161,6 @@ def ui(
 
     destination = Destination.of(RunFolder.open(run).path if run else locate("runs") / "any")
     if destination.uri.startswith("http"):
-        return print(redact(destination.uri))
-    destination.serve_ui(port)
+        print(redact(destination.uri))
+    else:
+        destination.serve_ui(port)

@@ -19,7 +19,8 @@ def show_result(result: GridResult | EnsembleResult) -> None:
         _show_grid(result)
     else:
         _show_ensemble(result)
-    _say(f"Report: {result.folder / 'report.html'}")
+    report = result.folder / "report.html"
+    _say(f"Report: {report}" if report.exists() else f"Tables: {result.folder}")
 
 
 def show_grid_plan(plan: pd.DataFrame) -> None:
@@ -41,54 +42,57 @@ def show_ensemble_plan(plan: pd.DataFrame) -> None:
 
 
 def _show_grid(result: GridResult) -> None:
-    trials, comparison = result.trials, result.comparison
-    is_ok = trials.status == "ok"
-    means = []
+    trials = result.trials
+    rows = []
     for (architecture, stopper), own in trials.groupby(["architecture", "stopper"], sort=False):
-        ok = own[is_ok[own.index]]
-        others = ", ".join(f"{count} {status}" for status, count in own.status.value_counts().items() if status != "ok")
-        capped = (ok.stop_reason == "max_epochs").sum()
-        means.append(
-            (architecture, stopper, len(ok), _number(ok.epochs.mean(), ".1f"), _number(ok.test_accuracy.mean(), ".1%"))
-            + (", ".join(filter(None, [others, f"{capped} capped" * bool(capped)])),)
-        )
-    _table(["architecture", "rule", "ok", "epochs", "test accuracy", "notes"], means, texts=2)
-    if len(comparison):
-        _say(f"Against {comparison.baseline.iloc[0]}, on the pairs where both are ok (tests are on epochs):")
-        rows = [
-            (row.architecture, row.stopper, row.pairs, _number(row.epoch_reduction, ".0%"))
-            + (_number(100 * row.accuracy_change, "+.1f"), _number(row.kruskal_p, ".2g"))
-            + (f"{_number(row.shapiro_p, '.2g')} / {_number(row.baseline_shapiro_p, '.2g')}",)
-            for row in comparison.itertuples()
-        ]
-        headers = ["architecture", "rule", "pairs", "epochs\nsaved", "accuracy\n(points)", "Kruskal-\nWallis p"]
-        _table([*headers, "Shapiro-Wilk p\nrule / baseline"], rows, texts=2)
-    for row in comparison[comparison.all_pairs > comparison.pairs].itertuples():
-        _say(
-            f"{row.architecture}, {row.stopper}, dead trials included ({row.failures} against {row.baseline_failures}): "
-            f"{row.all_epoch_reduction:.0%} of epochs saved, {100 * row.all_accuracy_change:+.1f} points."
-        )
+        ok = own[own.status == "ok"]
+        remarks = own.status.mask((own.status == "ok") & (own.stop_reason == "max_epochs"), "capped").value_counts()
+        notes = ", ".join(f"{count} {remark}" for remark, count in remarks.items() if remark != "ok")
+        epochs, accuracy = _number(ok.epochs.mean(), ".1f"), _number(ok.test_accuracy.mean(), ".1%")
+        rows.append((architecture, stopper, len(ok), epochs, accuracy, notes))
+    _table(["architecture", "rule", "ok", "epochs", "test accuracy", "notes"], rows, texts=2)
+    if len(result.comparison):
+        _show_comparison(result.comparison)
     if (trials.trained_on == "train+val").any():
         _say("Unpaired: rules that need no validation data trained on it too, and so on more images per epoch.")
     if result.best:
         best = trials[trials.weights_kept & (trials.architecture + "/" + trials.stopper == result.best)].iloc[0]
         basis = "chosen on validation" if best.trained_on == "train" else "unvalidated, chosen on training loss"
-        _say(
-            f"Best model, {basis}: {result.best} at rate {best.learning_rate:g}, test accuracy {best.test_accuracy:.1%}."
-        )
+        _say(f"Best model, {basis}: {result.best} at {best.learning_rate:g}, test accuracy {best.test_accuracy:.1%}.")
     _say_what_is_missing(trials.status, "results")
+
+
+def _show_comparison(comparison: pd.DataFrame) -> None:
+    _say(f"Against {comparison.baseline.iloc[0]}, on the pairs where both are ok (the tests are on epochs):")
+    headers = ["architecture", "rule", "pairs", "epochs\nsaved", "accuracy\n(points)", "Kruskal-\nWallis p"]
+    rows = [
+        (
+            *(row.architecture, row.stopper, row.pairs, _number(row.epoch_reduction, ".0%")),
+            *(_number(100 * row.accuracy_change, "+.1f"), _number(row.kruskal_p, ".2g")),
+            f"{_number(row.shapiro_p, '.2g')} / {_number(row.baseline_shapiro_p, '.2g')}",
+        )
+        for row in comparison.itertuples()
+    ]
+    _table([*headers, "Shapiro-Wilk p\nrule / baseline"], rows, texts=2)
+    for row in comparison[comparison.all_pairs > comparison.pairs].itertuples():
+        _say(
+            f"{row.architecture}, {row.stopper}, with its {row.failures} dead rows and the baseline's "
+            f"{row.baseline_failures}: {row.all_epoch_reduction:.0%} of epochs saved, "
+            f"{100 * row.all_accuracy_change:+.1f} points of accuracy."
+        )
 
 
 def _show_ensemble(result: EnsembleResult) -> None:
     if result.combination:
         val = result.metrics[result.metrics.split == "val"].set_index("model")
         rows = [
-            (row.model + " *" * (row.model == result.recommended), f"{val.balanced_accuracy[row.model]:.1%}")
-            + (
+            (
+                row.model + " *" * (row.model == result.recommended),
+                f"{val.balanced_accuracy[row.model]:.1%}",
                 f"{row.accuracy:.1%} ({100 * row.accuracy_low:.0f}–{100 * row.accuracy_high:.0f})",
                 _number(row.f1, ".1%"),
+                f"{_number(row.auc, '.3f')} ({_number(row.auc_low, '.2f')}–{_number(row.auc_high, '.2f')})",
             )
-            + (f"{_number(row.auc, '.3f')} ({_number(row.auc_low, '.2f')}–{_number(row.auc_high, '.2f')})",)
             for row in result.metrics[result.metrics.split == "test"].itertuples()
         ]
         _table(["model", "validation\nbal. acc.", "test accuracy\n(95%)", "test F1", "test AUC\n(95%)"], rows)

@@ -37,7 +37,7 @@ class Key:
 
 def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator[Key]:
     """The leaves below `section`, an instance of the schema, whose settings-file form is `written`."""
-    schema = TypeAdapter(type(section) | None, config=STRICT).json_schema(mode="serialization")
+    schema = TypeAdapter(type(section) | None, config=STRICT).json_schema()
     properties = schema["$defs"][type(section).__name__]["properties"]
     for name, default in written.items():
         if isinstance(default, dict) and is_dataclass(getattr(section, name)):

@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 from ray.train.torch import TorchTrainer
 
 from raytrain.config.plan import PlannedMember
-from raytrain.errors import InputError
 from raytrain.files import is_local, remove
 from raytrain.models.footprint import Footprint
 from raytrain.orchestration.cluster import Cluster, cluster_for
@@ -23,7 +22,7 @@ from raytrain.orchestration.progress import Status
 from raytrain.orchestration.session import Session
 from raytrain.orchestration.shipping import Shipment
 from raytrain.orchestration.supervision import in_background, supervise
-from raytrain.orchestration.worker import OUT_OF_GPU_MEMORY, describe_failure
+from raytrain.orchestration.worker import OUT_OF_GPU_MEMORY, describe_failure, ends_the_run
 from raytrain.store.records import MemberRecord
 from raytrain.tracking import runs
 
@@ -104,7 +103,7 @@ class Members:
             ray_log.exception(f"{member.label} failed")
             remove(note_path(self.session.folder, member))
             cause = next(iter(getattr(error, "worker_failures", {}).values()), None)
-            if isinstance(cause, InputError):
+            if cause and ends_the_run(cause):
                 raise cause from None
             failure = describe_failure(cause or error)
             if failure.startswith(OUT_OF_GPU_MEMORY) and (larger := self.requests[member.label].with_more_gpu()):
@@ -171,7 +170,7 @@ class Members:
 
 
 def _passes(member: PlannedMember, trained: Mapping[int, int] | None = None) -> int:
-    """Forward passes over the training images, a step counting as three: in all, or in the epochs `trained` by stage."""
+    """Forward passes over the training images, a step counting as three: in all, or in those `trained` by stage."""
     recipe = member.recipe
     epochs = {1: recipe.head_epochs, 2: recipe.finetune_epochs or 0} if trained is None else trained
     return min(epochs.get(1, 0), recipe.feature_views) + 3 * epochs.get(2, 0)

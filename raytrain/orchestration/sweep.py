@@ -11,7 +11,6 @@ from typing import Any
 from ray import tune
 
 from raytrain.config.plan import PlannedTrial, plan_trials, rule_labels, unit_id
-from raytrain.errors import InputError
 from raytrain.models.footprint import Footprint
 from raytrain.orchestration.cluster import Cluster, cluster_for
 from raytrain.orchestration.progress import Status
@@ -136,8 +135,8 @@ class Sweep:
         return self._status()
 
     def _take(self, trial: PlannedTrial, event: dict[str, Any]) -> None:
-        if "refusal" in event:
-            raise InputError(event["refusal"])
+        if "fatal" in event:
+            raise event["fatal"]
         if "started" in event:
             self.running[trial.id] = [Epoch(0)]
             self.failures.pop(trial.id, None)

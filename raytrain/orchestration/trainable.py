@@ -11,7 +11,6 @@ from ray import tune
 
 from raytrain.combining import softmax
 from raytrain.config.plan import PlannedTrial, unit_id
-from raytrain.errors import InputError
 from raytrain.evaluation.scores import Predictions, score
 from raytrain.files import redact, remove
 from raytrain.orchestration.placement import check_reachable
@@ -20,6 +19,7 @@ from raytrain.orchestration.worker import (
     Orders,
     assigned_threads,
     describe_failure,
+    ends_the_run,
     read_checkpoint,
     take_hardware,
     write_checkpoint,
@@ -43,9 +43,9 @@ class GridTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             return next(self.results, {"done": True})
-        except InputError as error:
-            return {"done": True, "refusal": str(error)}
         except Exception as error:  # it would only recur in a retry; Tune retries when the process itself is lost
+            if ends_the_run(error):
+                return {"done": True, "fatal": error.with_traceback(None)}
             return {"done": True, "failure": describe_failure(error), "traceback": redact(traceback.format_exc())}
 
 

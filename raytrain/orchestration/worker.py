@@ -1,5 +1,6 @@
 """What the workers of both jobs share: their orders, their device, and when and how they checkpoint."""
 
+import errno
 import io
 import os
 import time
@@ -11,6 +12,7 @@ import torch
 from upath import UPath
 
 from raytrain.config import Settings
+from raytrain.errors import InputError
 from raytrain.files import redact, write_bytes
 from raytrain.orchestration.shipping import Shipment
 from raytrain.store import RunFolder
@@ -48,6 +50,11 @@ def take_hardware(settings: Settings) -> Hardware:
 
 def assigned_threads() -> int:
     return max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+
+
+def ends_the_run(error: BaseException | None) -> bool:
+    """Whether every other unit would fail the same way, after training for nothing."""
+    return isinstance(error, InputError) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
 
 
 def describe_failure(error: BaseException) -> str:

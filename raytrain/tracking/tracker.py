@@ -60,8 +60,8 @@ class Tracker:
             self._pending.clear()
         if not self._is_complete:
             logger.warning(
-                f"MLflow at {self.destination} lacks part of this run ({self._problem or 'it is slow'}). The run folder "
-                f"has it all: `raytrain report {self.folder.path}` fills in the rest."
+                f"MLflow at {self.destination} lacks part of this run ({self._problem or 'it is slow'}). "
+                f"The run folder has it all: `raytrain report {self.folder.path}` fills in the rest."
             )
 
     def _write_rounds(self) -> None:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint docs
+
+demo: .venv/installed
+	$(BIN)/raytrain demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -m "not slow"
+
+test-all: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -m raytrain.config.reference > docs/settings.md
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml cluster/pins.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint cluster/pins.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml cluster/pins.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint cluster/pins.txt --editable ".[dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,34 @@
+import pytest
+
+from raytrain.config.schema import ResourceSettings
+from raytrain.errors import InputError
+from raytrain.models.architectures import Shape
+from raytrain.models.footprint import measure
+from raytrain.models.scratch import build_network
+from raytrain.orchestration.resources import Node, Request
+
+GIGABYTE = 2**30
+LAPTOP = Node(cpus=8, gpus=0, memory_bytes=12 * GIGABYTE, gpu_bytes=0)
+GPU_NODE = Node(cpus=4, gpus=1, memory_bytes=16 * GIGABYTE, gpu_bytes=24 * GIGABYTE)
+
+
+def request(node, architecture, planned=360, **settings):
+    shape = Shape(4, 1, 100)
+    return node.request(measure(build_network(architecture, shape), shape), 128, planned, ResourceSettings(**settings))
+
+
+def test_small_networks_share_a_gpu_and_large_ones_get_their_own():
+    assert (request(GPU_NODE, "aoctnet"), request(GPU_NODE, "vgg11")) == (Request(1, 0.25), Request(1, 1.0))
+    assert request(GPU_NODE, "aoctnet", gpus_per_trial=0) == Request(1, 0)
+
+
+def test_a_trial_gets_more_threads_where_cores_would_idle_or_memory_run_out():
+    assert [request(LAPTOP, "retinet", planned).cpus for planned in (360, 4, 1)] == [1, 2, 8]
+    assert request(LAPTOP, "vgg19").cpus >= 4
+
+
+def test_what_one_machine_can_never_give_is_refused():
+    with pytest.raises(InputError, match="1 GPU and 1 CPU, but this machine has 8 CPUs and 0 GPUs"):
+        LAPTOP.check_can_run(Request(1, 1), workers=1)
+    with pytest.raises(InputError, match="3 workers"):
+        LAPTOP.check_can_run(Request(4, 0), workers=3)

@@ -1,0 +1,82 @@
+from math import inf, nan
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raytrain.errors import InputError
+from raytrain.stopping import RULES, Entropy, Epoch, Fixed, Patience
+from raytrain.stopping.health import at_chance, cause_of_death
+
+
+def losses(*values):
+    return [Epoch(0), *(Epoch(number, val_loss=value) for number, value in enumerate(values, start=1))]
+
+
+def entropies(*values):
+    return [Epoch(number, entropy=value) for number, value in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("history", "stop", "selected"),
+    [
+        (losses(3, 2, 2.5), None, 2),
+        (losses(3, 2, 2.5, 2.4), 4, 2),
+        (losses(3, 2, 2, 2), 4, 2),
+        (losses(3, 4, 1, 2, 0.5), None, 5),
+        (losses(nan, 2, inf, nan), 4, 2),
+    ],
+)
+def test_patience_waits_for_a_strictly_lower_loss_and_returns_its_best_epoch(history, stop, selected):
+    assert (Patience(2).stop_epoch(history), Patience(2).selected_epoch(history)) == (stop, selected)
+
+
+@pytest.mark.parametrize(
+    ("rule", "history", "stop"),
+    [
+        (Entropy(), entropies(4, 5, 5.5, 5.8, 5.95, 6.04, 6.05), 5),  # δ = 0.1
+        (Entropy(), entropies(4, 5, 5.01), None),  # flat, but before α₀
+        (Entropy(), entropies(4, 5, 5.01, 5.02), 3),
+        (Entropy(), entropies(4, 4.1, 4.2, 6.2, 6.39), 4),  # the largest early change is the third
+        (Entropy(), entropies(8, 7, 6.5, 6.2, 6.15), 4),  # falling counts too
+        (Entropy(), entropies(4, 4.1, 4.2, 4.3, 9, 9.05), None),  # a later jump does not widen δ
+        (Entropy(ratio=0.4), entropies(4, 5, 5.5, 5.8), 3),
+        (Entropy(initial_fraction=0.05), entropies(4, 5, 5.5, 5.8, 5.95), 4),
+        (Entropy(delta=0.02, min_epochs=1), entropies(4, 4.01), 1),
+    ],
+)
+def test_entropy_stops_at_the_first_small_change_from_the_minimum_epoch(rule, history, stop):
+    assert rule.stop_epoch(history) == stop
+
+
+def test_entropy_takes_one_way_of_setting_delta():
+    with pytest.raises(InputError, match="one of"):
+        Entropy(ratio=0.2, delta=0.1)
+
+
+def test_fixed_stops_at_its_budget():
+    assert [Fixed(3).stop_epoch(losses(*[1] * count)) for count in (2, 3, 4)] == [None, 3, 3]
+
+
+@given(st.lists(st.floats(0, 8), min_size=2, max_size=25), st.sampled_from(list(RULES.values())))
+def test_what_comes_after_a_rule_has_fired_changes_nothing(values, kind):
+    history = [Epoch(number, val_loss=value, entropy=value) for number, value in enumerate(values)]
+    stop = kind().stop_epoch(history)
+    for length in range(2, len(history) + 1):
+        assert kind().stop_epoch(history[:length]) == (stop if stop and stop < length else None)
+
+
+def test_collapse_has_to_last_and_divergence_does_not():
+    def history(*spreads):
+        return [Epoch(0), *(Epoch(n, train_loss=1.1, output_spread=s) for n, s in enumerate(spreads, start=1))]
+
+    assert cause_of_death(history(0, 0, 0, 0)) is None
+    assert cause_of_death(history(0, 0, 0, 0, 0)) == "collapsed"
+    assert cause_of_death(history(0, 0, 0.1, 0, 0, 0)) is None
+    assert cause_of_death(history(*[nan] * 9)) is None
+    assert cause_of_death([Epoch(0), Epoch(1, train_loss=inf)]) == "diverged"
+
+
+def test_chance_is_the_loss_of_the_class_shares():
+    assert at_chance(0.325, prior_loss=0.325)
+    assert not at_chance(0.3, prior_loss=0.325)

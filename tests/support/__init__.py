@@ -1,0 +1,1 @@
+"""Made-up data, tiny networks and real servers for the tests."""

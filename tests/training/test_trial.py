@@ -1,0 +1,112 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from raytrain.stopping import Entropy, Fixed, Patience
+from raytrain.training.hardware import Hardware
+from raytrain.training.recipes import Cell, TrialRecipe
+from raytrain.training.trial import Trial
+from tests.support.images import write_cache
+from tests.support.networks import TINY
+
+RULES = (Patience(2), Entropy(ratio=0.5), Fixed(4))
+
+
+@pytest.fixture
+def new_trial(tmp_path):
+    splits = write_cache(tmp_path / "pixels.npy")
+
+    def make(rules=RULES, architecture=TINY, trained_on="train", splits=splits, **recipe):
+        recipe = TrialRecipe(**{"batch_size": 16, "max_epochs": 20} | recipe)
+        cell = Cell(architecture, 0.03, 0, 11, trained_on)
+        return Trial(cell, rules, recipe, splits, tmp_path / "pixels.npy", Hardware.choose("cpu"))
+
+    make.splits = splits
+    return make
+
+
+def finish(trial):
+    outcomes = {}
+    while trial.watching:
+        outcomes |= {outcome.rule: outcome for outcome in trial.train_epoch()}
+    return outcomes
+
+
+def essence(outcome):
+    history = [repr(replace(epoch, seconds=0)) for epoch in outcome.history]
+    tensors = {name: values.tolist() for name, values in (outcome.logits | outcome.weights).items()}
+    return outcome.status, outcome.stop_reason, outcome.selected_epoch, history, tensors
+
+
+def test_a_rules_result_is_the_same_alone_and_shared(new_trial):
+    shared = finish(new_trial())
+    assert len({len(outcome.history) for outcome in shared.values()}) > 1
+    for rule in RULES:
+        assert essence(finish(new_trial([rule]))[rule]) == essence(shared[rule])
+
+
+@pytest.mark.parametrize("max_epochs", [6, 30])
+def test_patience_returns_the_weights_of_its_best_epoch_also_at_the_cap(new_trial, max_epochs):
+    outcome = finish(new_trial([Patience(7)], max_epochs=max_epochs))[Patience(7)]
+    best = 1 + int(np.argmin([epoch.val_loss for epoch in outcome.history[1:]]))
+    assert outcome.selected_epoch == best < len(outcome.history) - 1
+    assert outcome.stop_reason == ("max_epochs" if max_epochs == 6 else "patience")
+    assert essence(outcome)[-1] == essence(finish(new_trial([Fixed(best)]))[Fixed(best)])[-1]
+
+
+def test_measuring_never_touches_training(new_trial):
+    with_statistics, without = new_trial([Fixed(3)]), new_trial([Fixed(3)], batchnorm_images=0)
+    returned = [finish(trial)[Fixed(3)].weights["1.1.running_mean"] for trial in (with_statistics, without)]
+    torch.testing.assert_close(with_statistics.model.state_dict(), without.model.state_dict(), atol=0, rtol=0)
+    assert torch.equal(returned[1], without.model.state_dict()["1.1.running_mean"])
+    assert not torch.equal(*returned)
+
+
+def test_a_trial_continued_from_its_state_ends_as_an_uninterrupted_one(new_trial):
+    first, file = new_trial(), io.BytesIO()
+    assert not first.train_epoch() + first.train_epoch()
+    torch.save(first.state_dict(), file)
+    second = new_trial()
+    second.resume(torch.load(io.BytesIO(file.getvalue())))
+    assert len(second.history) == 3
+    expected = finish(new_trial())
+    assert {rule: essence(end) for rule, end in finish(second).items()} == {r: essence(e) for r, e in expected.items()}
+
+
+def test_a_rule_added_after_a_checkpoint_sees_training_from_the_start(new_trial):
+    first = new_trial([Fixed(4)])
+    first.train_epoch()
+    second = new_trial([Fixed(4), Fixed(1)])
+    second.resume(first.state_dict())
+    assert len(second.history) == 1
+
+
+def test_a_dead_network_is_stopped_early_and_is_collapsed_even_where_a_rule_fired_first(new_trial):
+    outcomes = finish(new_trial([Fixed(2), Fixed(15)], "tests.support.networks:dead"))
+    assert [(end.status, end.stop_reason, len(end.history) - 1) for end in outcomes.values()] == [
+        ("collapsed", "fixed", 2),
+        ("collapsed", "collapsed", 5),
+    ]
+
+
+def test_a_loss_that_is_not_finite_ends_the_trial_at_once(new_trial):
+    outcomes = finish(new_trial(architecture="tests.support.networks:exploding"))
+    assert {(end.status, len(end.history) - 1) for end in outcomes.values()} == {("diverged", 1)}
+
+
+def test_training_on_validation_too_leaves_no_validation_score(new_trial):
+    trial = new_trial([Fixed(1)], trained_on="train+val")
+    outcome = finish(trial)[Fixed(1)]
+    assert (len(trial.train), list(outcome.logits)) == (80, ["test"])
+    assert np.isnan(outcome.history[-1].val_loss)
+
+
+def test_the_test_labels_change_nothing(new_trial):
+    splits = new_trial.splits
+    targets = splits.targets.copy()
+    targets[splits.rows["test"]] = np.roll(targets[splits.rows["test"]], 1)
+    shuffled, original = finish(new_trial(splits=replace(splits, targets=targets))), finish(new_trial())
+    assert [essence(shuffled[rule]) for rule in RULES] == [essence(original[rule]) for rule in RULES]

@@ -1,0 +1,152 @@
+import io
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torchvision.transforms import RandomResizedCrop
+
+from raytrain.models.architectures import Shape
+from raytrain.models.member import Member
+from raytrain.stopping import Epoch, Fixed
+from raytrain.training.augmentation import augmented
+from raytrain.training.examples import Examples
+from raytrain.training.hardware import Hardware
+from raytrain.training.loop import Learner, snapshot
+from raytrain.training.recipes import Augmentation, MemberRecipe, derive_seed
+from raytrain.training.schedule import cosine_rate, plateau_rate
+from raytrain.training.two_stage import MemberImages, TwoStages
+from tests.support.images import write_cache
+
+CPU = Hardware.choose("cpu", "fp32")
+
+
+@pytest.fixture
+def new_training(tmp_path):
+    splits = write_cache(tmp_path / "32.npy", num_classes=2)
+    write_cache(tmp_path / "37.npy", num_classes=2, size=37)
+
+    def make(**settings):
+        torch.manual_seed(0)
+        recipe = MemberRecipe(
+            **{"head_epochs": 4, "finetune_epochs": 3, "feature_views": 2, "batch_size": 16} | settings
+        )
+        images = MemberImages(splits, tmp_path / "32.npy", tmp_path / "37.npy")
+        return TwoStages(Member("test_resnet", Shape(2, 1, 32)), recipe, images, "accuracy", 5, CPU)
+
+    return make
+
+
+def test_stage_one_leaves_each_backbone_weight_and_buffer_untouched(new_training):
+    training = new_training()
+    backbone, head, epochs = snapshot(training.model.backbone), snapshot(training.model.head), training.epochs()
+    for _ in range(4):
+        next(epochs)
+    assert any("running_mean" in name for name in backbone)
+    torch.testing.assert_close(training.model.backbone.state_dict(), backbone, atol=0, rtol=0)
+    assert not torch.equal(training.model.head[0].weight, head["0.weight"])
+    next(epochs)
+    assert not torch.equal(training.model.backbone[1].conv1[0].weight, backbone["1.conv1.0.weight"])
+
+
+class Frozen(nn.Module):
+    def __init__(self, backbone):
+        super().__init__()
+        self.run = backbone.eval().requires_grad_(False).__call__
+
+    def forward(self, pixels):
+        return self.run(pixels)
+
+
+def test_cached_and_uncached_stage_one_agree_on_the_same_views(new_training):
+    training = new_training(finetune_epochs=0, optimizer="sgd")
+    model = deepcopy(training.model)
+    learner = Learner(nn.Sequential(Frozen(model.backbone), model.head), training.recipe, torch.ones(2), CPU)
+    uncached = [
+        learner.train_epoch(training.view("head", (epoch - 1) % 2), 1e-3, derive_seed(5, 1, epoch))["train_loss"]
+        for epoch in range(1, 5)
+    ]
+    assert [epoch.train_loss for epoch in training.epochs()] == pytest.approx(uncached, rel=1e-4)
+    torch.testing.assert_close(training.model.head.state_dict(), model.head.state_dict(), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("views", "passes"), [(1, 1), (3, 3), (30, 4)])
+def test_the_backbone_runs_once_per_view_in_stage_one(new_training, views, passes):
+    training, seen = new_training(finetune_epochs=0, feature_views=views), []
+    training.model.backbone.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
+    list(training.epochs())
+    assert sum(seen) == 60 * passes + 20
+
+
+def test_the_best_validation_checkpoint_of_stage_two_is_kept(new_training):
+    training, states = new_training(finetune_epochs=6, finetune_learning_rate=0.02), []
+    for epoch in training.epochs():
+        states.append((epoch.val_accuracy, -epoch.val_loss, epoch.epoch, snapshot(training.model)))
+    accuracy, _, number, state = max(states[4:], key=lambda entry: entry[:2])
+    selected, logits = training.finish()
+    assert selected == number
+    torch.testing.assert_close(training.model.state_dict(), state, atol=0, rtol=0)
+    assert np.mean((logits["val"][:, 0] > 0) == training.plain["val"].targets.numpy()) == accuracy
+
+
+def test_a_rule_ends_stage_two_and_not_stage_one(new_training):
+    training = new_training(stopper=Fixed(2))
+    assert [epoch.epoch for epoch in training.epochs()] == [1, 2, 3, 4, 1, 2]
+
+
+@pytest.mark.parametrize("after", [3, 4, 6, 7])
+def test_a_member_continued_from_its_state_ends_as_an_uninterrupted_one(new_training, after):
+    whole, file = new_training(), io.BytesIO()
+    for count, _ in enumerate(whole.epochs(), start=1):
+        if count == after:
+            torch.save(whole.state_dict(), file)
+    continued = new_training()
+    continued.resume(torch.load(io.BytesIO(file.getvalue())))
+    assert len(list(continued.epochs())) == 7 - after
+    np.testing.assert_equal(continued.finish(), whole.finish())
+
+
+def accuracies(values):
+    return [Epoch(0), *(Epoch(number, val_accuracy=value) for number, value in enumerate(values, start=1))]
+
+
+def test_the_plateau_schedule_takes_falling_accuracy_for_no_progress():
+    assert plateau_rate(1, accuracies(np.linspace(0.5, 0.9, 25)), "accuracy") == 1
+    falling = np.linspace(0.9, 0.5, 25)
+    rates = [plateau_rate(1, accuracies(falling[:count]), "accuracy") for count in (10, 11, 20, 21)]
+    assert rates == pytest.approx([1, 0.1, 0.1, 0.01])
+
+
+def test_cosine_annealing_is_pytorchs():
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
+    for done in range(8):
+        assert cosine_rate(0.1, accuracies([0] * done), 8) == pytest.approx(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()
+
+
+def views_of_a_ramp(augmentation, count):
+    """Red rises from left to right and green from top to bottom, so a view shows where it was cut."""
+    ramp = torch.arange(256, dtype=torch.uint8)
+    image = torch.stack([ramp.expand(256, -1), ramp[:, None].expand(-1, 256), ramp.expand(256, -1)], dim=2)
+    examples = Examples(lambda positions: image.expand(len(positions), -1, -1, -1), torch.zeros(count))
+    views = augmented(examples, augmentation, 16, seed=0).fetch(torch.arange(count))
+    return (views[:, 0, -1, 0] - views[:, 0, 0, 0]) / 240, (views[:, -1, 0, 1] - views[:, 0, 0, 1]) / 240
+
+
+def test_crops_are_distributed_as_torchvisions_and_half_are_mirrored():
+    widths, heights = views_of_a_ramp(Augmentation(min_crop_area=0.08), 600)
+    torch.manual_seed(0)
+    theirs = [RandomResizedCrop.get_params(torch.empty(1, 256, 256), (0.08, 1), (3 / 4, 4 / 3)) for _ in range(2000)]
+    expected = np.percentile([height * width / 256**2 for _, _, height, width in theirs], [10, 50, 90])
+    assert np.percentile(widths.abs() * heights, [10, 50, 90]) == pytest.approx(expected, abs=0.04)
+    assert 0.43 < (widths < 0).float().mean() < 0.57
+    assert (heights > 0).all()
+
+
+def test_augmentation_can_be_turned_off():
+    off = replace(Augmentation(), min_crop_area=1, horizontal_flip=False)
+    torch.testing.assert_close(torch.cat(views_of_a_ramp(off, 20)), torch.ones(40), atol=1e-4, rtol=0)
