@@ -4,4 +4,4 @@ data:
 ensemble:
   members: [densenet121.tv_in1k, resnet50.tv_in1k, resnet34.tv_in1k, resnet18.tv_in1k]
   feature_views: 3
-  finetune_epochs: 8
+  finetune_epochs: 6

@@ -37,7 +37,7 @@ class Recipe:
 class TrialRecipe(Recipe):
     max_epochs: int = field(default=100, metadata={"ge": 1})
     """A rule that has not fired by then is capped."""
-    batchnorm_images: int = field(default=256, metadata={"ge": 0})
+    batchnorm_images: int = field(default=128, metadata={"ge": 0})
     """Training images from which BatchNorm statistics are recomputed before any scoring. 0, the paper's way, keeps
     the running averages."""
 
