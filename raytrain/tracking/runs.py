@@ -67,14 +67,16 @@ def _ended_parent(folder: RunFolder, statuses: Sequence[str]) -> MirroredRun:
 def trial_run(cell: Cell, rule: Rule, label: str, history: Sequence[Epoch] = ()) -> MirroredRun:
     params = vars(cell) | {"trial_id": trial_id(cell), "stopper": rule.name}
     params |= {f"stopper.{name}": value for name, value in rule.settings.items() if name != "rule"}
-    return MirroredRun(unit_id(cell, rule), f"{trial_id(cell)} {label}", params=params, curves=history)
+    tags = {"seed": params.pop("seed")}  # as a parameter, it would push the rule off the UI's parallel coordinates
+    return MirroredRun(unit_id(cell, rule), f"{trial_id(cell)} {label}", params=params, tags=tags, curves=history)
 
 
 def finished_trial_run(record: TrialRecord, label: str) -> MirroredRun:
+    run = trial_run(record.cell, record.rule, label, record.history)
     return replace(
-        trial_run(record.cell, record.rule, label, record.history),
+        run,
         status=STATUSES[record.status],
-        tags={name: getattr(record, name) for name in ("status", "stop_reason", "device", "precision")},
+        tags={**run.tags, **{name: getattr(record, name) for name in ("status", "stop_reason", "device", "precision")}},
         metrics=_final(record.scores)
         | {
             "epochs": record.history[-1].epoch,
@@ -142,7 +144,7 @@ def ensemble_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[Mirrore
 
 
 def _failed(run: MirroredRun, failure: str) -> MirroredRun:
-    return replace(run, status="FAILED", tags={"status": "failed", "stop_reason": failure})
+    return replace(run, status="FAILED", tags={**run.tags, "status": "failed", "stop_reason": failure})
 
 
 def _final(scores: Mapping[str, float]) -> dict[str, float]:

@@ -19,6 +19,8 @@ from raytrain.report.wording import (
     with_intervals,
 )
 
+VOTE_LINES = {"hard_vote": "-", "soft_vote": "--"}
+
 
 def blocks(findings: Findings) -> list[Block]:
     rows = _member_rows(findings)
@@ -56,8 +58,8 @@ def _member_rows(findings: Findings) -> pd.DataFrame:
 def _assembly(findings: Findings, rows: pd.DataFrame) -> Picture:
     figure, (votes, stack) = panels(2, 2, max(2.5, 0.22 * len(rows)), 4.8)
     colours = palette(findings.combination.progressive)
-    for (vote, colour), line in zip(colours.items(), ("-", "--"), strict=True):
-        scores, size = 100 * rows[f"{vote}_val_score"], rows[f"in_{vote}"].sum()
+    for vote, colour in colours.items():
+        scores, size, line = 100 * rows[f"{vote}_val_score"], rows[f"in_{vote}"].sum(), VOTE_LINES[vote]
         votes.plot(rows["rank"], scores, line, marker=".", color=colour)
         votes.plot(
             size, scores.iloc[size - 1], "o", color=colour, markersize=11 if line == "-" else 8, fillstyle="none"
@@ -70,12 +72,14 @@ def _assembly(findings: Findings, rows: pd.DataFrame) -> Picture:
     start = stack.axvline(1 / len(rows), color=GREY, linestyle=":")
     stack.set(title="Stack weights", xlabel="Weight on the member's logits")
     stack.invert_yaxis()
-    entries = [(vote, key(colour)) for vote, colour in colours.items()]
+    entries = [(vote, key(colour, linestyle=VOTE_LINES[vote])) for vote, colour in colours.items()]
     legend(figure, [*entries, ("chosen", key(marker="o", fillstyle="none")), ("equal weights", start)])
     caption = (
         "Left: the validation score, used for selection, of a vote among the best members. Right: the stack's weights, "
-        "which start equal; past two classes, the mean of those that link each class's logit to its own output."
+        "which start equal."
     )
+    if len(findings.folder.info.classes) > 2:
+        caption += " Each bar is the mean of the weights that link a class's logit to that class's output."
     return picture("votes_and_stack", caption, figure)
 
 
@@ -103,6 +107,6 @@ def _disagreement(findings: Findings) -> Picture:
     caption = (
         "The share of test images that two members answer differently. All members are right on "
         f"{percent(is_right.all(axis=0).mean())} of the images, and all are wrong on "
-        f"{percent(1 - is_right.any(axis=0).mean())}; a vote can gain only on the rest."
+        f"{percent(1 - is_right.any(axis=0).mean())}."
     )
     return picture("disagreement", caption, figure)

@@ -84,7 +84,8 @@ def ranking_curves(findings: Findings) -> Picture:
         if positive is None
         else f", for {findings.folder.info.positive_class}"
     )
-    return picture("roc_and_precision_recall", f"On the test images{about}. The dotted lines are chance.", figure)
+    caption = f"ROC and precision-recall curves on the test images{about}. The dotted lines are chance."
+    return picture("roc_and_precision_recall", caption, figure)
 
 
 def _one_against_rest(targets: np.ndarray, answers: Predictions, positive: int | None) -> tuple[np.ndarray, np.ndarray]:

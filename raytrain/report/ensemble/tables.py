@@ -25,8 +25,8 @@ def per_image(findings: Findings) -> Table:
 def per_patient(findings: Findings) -> Table:
     scores = findings.patient_scores
     caption = (
-        "Test scores per patient, from the mean of the probabilities of their images. A patient with images of several "
-        f"classes counts once for each, which makes {scores.cases.iloc[0]:,} cases."
+        f"Test scores of {scores.cases.iloc[0]:,} patients, each from the mean of the probabilities of their images. A "
+        "patient with images of several classes counts once for each."
     )
     return _scores("patient_scores", caption, scores, findings)
 
