@@ -21,6 +21,11 @@ class Table:
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*self.columns.values(), strict=True))
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many figures have a bracket after them that it has to go below."""
+        return any(sum(" (" in cell for cell in row[self.name_columns :]) > 4 for row in self.rows)
+
 
 @dataclass(frozen=True)
 class Picture:

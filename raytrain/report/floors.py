@@ -35,10 +35,10 @@ def _choices(folder: RunFolder, split: str) -> Iterator[tuple[str, np.ndarray]]:
         yield name, pd.Index(folder.info.classes).get_indexer(shortcut_predictions(folder.images, rows, clues))
 
 
-def describe_floors(floors: pd.DataFrame, lowest_accuracy: float) -> str:
+def describe_floors(folder: RunFolder, floors: pd.DataFrame, lowest_accuracy: float) -> str:
     """`lowest_accuracy` is the lower end of the chosen model's interval."""
     test = floors[floors.split == "test"].set_index("model")
-    chance = test.balanced_accuracy[COMMONEST]
+    chance = 1 / folder.images_in("test").target.nunique()
     giveaway = (
         f"The files partly give the class away (balanced accuracy up to {percent(test.balanced_accuracy.max())}, where "
         f"chance is {percent(chance)}), and a model may have learnt that."

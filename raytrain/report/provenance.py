@@ -52,8 +52,8 @@ def run_warnings(folder: RunFolder, statuses: pd.Series, noun: str) -> list[str]
     if len(missing):
         warnings.append(
             f"Unfinished run: {missing.sum()} of {count(len(statuses), noun)} missing "
-            f"({listed(f'{number} {status}' for status, number in missing.items())}). Every figure below may change. "
-            "Running the same command again takes them up."
+            f"({listed(f'{number} {status}' for status, number in missing.items())}). "
+            "Running the same command again takes them up, and may change every figure below."
         )
     if folder.audit["leakage_kept"]:
         warnings.append(

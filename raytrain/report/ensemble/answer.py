@@ -26,7 +26,7 @@ def answer(findings: Findings) -> list[str]:
         + describe_accuracy(folder, test),
         sentences(*details),
         _about_combining(findings),
-        describe_floors(findings.floors, test.accuracy_low),
+        describe_floors(folder, findings.floors, test.accuracy_low),
     ]
 
 

@@ -20,10 +20,11 @@ def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, floors: pd
     trials = result.trials
     if trials.record.isna().all():
         return ["No trial has finished, so there is no answer yet."]
-    paragraphs = [text for _, rows in result.comparison.groupby("stopper", sort=False) for text in _about_rule(rows)]
+    of_rules = [_about_rule(rows) for _, rows in result.comparison.groupby("stopper", sort=False)]
+    paragraphs = of_rules[0] if len(of_rules) == 1 else [sentences(*parts) for parts in of_rules]
     if result.best:
         best = kept[kept.model == result.best].iloc[0]
-        paragraphs += [_about_best(folder, best), describe_floors(floors, best.accuracy_low)]
+        paragraphs += [_about_best(folder, best), describe_floors(folder, floors, best.accuracy_low)]
     else:
         paragraphs.append("Every finished trial collapsed or diverged, so there is no model. Try lower learning rates.")
     return [*paragraphs, *filter(None, [_caveats(folder, trials)])]
@@ -70,7 +71,7 @@ def _significance(rows: pd.DataFrame) -> str:
     if findings:
         return f"Its training is significantly {', and '.join(findings)} (Wilcoxon with Holm's correction, p < 0.05)."
     return "No architecture's difference in epochs is significant" + (
-        ": that takes at least six pairs each." if rows.pairs.max() < 6 else "."
+        ": that takes at least six pairs each." if rows.pairs.max() < 6 else " after Holm's correction."
     )
 
 

@@ -1,7 +1,6 @@
 """Training curves, with the epoch at which each rule stopped."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from raytrain.report.document import Picture
 from raytrain.report.drawing import COLOURS, key, legend, panels, picture, short, whole_ticks
 
 ARCHITECTURES_PER_FIGURE = 4
+CHARACTERS_ACROSS = 100
 ENDINGS = {"rule fired": "o", "capped": "^", "collapsed or diverged": "X"}
 
 
@@ -38,12 +38,12 @@ def _figure(
         for axes, stopper in zip(of_rules, stoppers, strict=True):
             for _, trial in own[own.stopper == stopper].iterrows():
                 _accuracy(axes, trial, epochs[epochs.trial_id == trial.trial_id], colours[trial.learning_rate])
-            axes.set(title=f"{short(architecture, 20)}, {short(stopper, 72 // columns)}", ylabel="Accuracy (%)")
+            axes.set(title=_title(architecture, stopper, columns), ylabel="Accuracy (%)")
             if axes is not of_rules[0]:
                 axes.sharex(of_rules[0])
                 axes.sharey(of_rules[0])
         _entropy(of_entropy, own, epochs, colours)
-        of_entropy.set(title=f"{short(architecture, 20)}, weights", ylabel="Entropy (bits)")
+        of_entropy.set(title=_title(architecture, "weights", columns), ylabel="Entropy (bits)")
         of_rules[0].autoscale()
     for axes in all_axes:
         whole_ticks(axes)
@@ -57,6 +57,12 @@ def _figure(
         "lowest, middle and highest learning rate and the first seed. Marks on the entropy are the entropy rule's."
     )
     return picture(f"curves_{number}", caption, figure)
+
+
+def _title(architecture: str, subject: str, columns: int) -> str:
+    room = max(CHARACTERS_ACROSS // columns, 8)
+    title = f"{architecture}, {subject}"
+    return title if len(title) <= room else f"{short(architecture, room)}\n{short(subject, room)}"
 
 
 def _accuracy(axes: Axes, trial: pd.Series, history: pd.DataFrame, colour: str) -> None:
@@ -77,15 +83,8 @@ def _entropy(axes: Axes, trials: pd.DataFrame, epochs: pd.DataFrame, colours: di
 
 
 def _mark_stop(axes: Axes, trial: pd.Series, curve: pd.Series, colour: str) -> None:
-    size = 10 - 2 * COLOURS.index(colour)  # so that one mark does not hide another
-    look: dict[str, Any] = {
-        "color": colour,
-        "markersize": size,
-        "markeredgecolor": "white",
-        "markeredgewidth": 0.7,
-        "zorder": 3,
-    }
-    axes.plot(trial.epochs, curve.ffill().iloc[-1], ENDINGS[_ending(trial)], **look)
+    size = 10 - 2.5 * COLOURS.index(colour)  # so that one mark does not hide another
+    axes.plot(trial.epochs, curve.ffill().iloc[-1], ENDINGS[_ending(trial)], color=colour, markersize=size, zorder=3)
 
 
 def _ending(trial: pd.Series) -> str:

@@ -18,7 +18,7 @@ MARKS: dict[str, dict[str, Any]] = {
     "collapsed": {"marker": "X", "markersize": 7, "markeredgecolor": "white", "color": COLOURS[1]},
     "diverged": {"marker": "D", "markersize": 5.5, "markeredgecolor": "white", "color": COLOURS[1]},
     "failed": {"marker": "s", "markersize": 5, "color": INK},
-    "unfinished": {"marker": ".", "markersize": 3, "color": INK},
+    "unfinished": {"marker": "o", "markersize": 4, "markeredgecolor": "white", "color": INK},
 }
 
 
