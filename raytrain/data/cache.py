@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -63,7 +63,13 @@ class Scan:
     pixels: dict[int, Path]
 
 
-def scan(source: UPath, listing: Listing, options: DataOptions, sizes: Iterable[int]) -> Scan:
+def scan(
+    source: UPath,
+    listing: Listing,
+    options: DataOptions,
+    sizes: Iterable[int],
+    before_decoding: Callable[[Listing], None],
+) -> Scan:
     files = (f"{entry.path} {entry.stamp.size} {entry.stamp.version}" for entry in listing.entries)
     state = digest_of([_VERSION, PIL.__version__, listing.root, options.intensity_range, *files])
     folder = cache_folder() / "pixels" / digest_of([source]) / state
@@ -77,6 +83,7 @@ def scan(source: UPath, listing: Listing, options: DataOptions, sizes: Iterable[
             missing = [size for size in sizes if not (known and known.pixels[size].exists())]
             if known and not missing:
                 return known
+            before_decoding(listing)
             _prune(folder)
             return _build(folder, listing, options, sizes, missing)
     except OSError as error:

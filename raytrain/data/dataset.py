@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from raytrain.data.cache import digest_of
 from raytrain.data.decoding import Preprocessing
 from raytrain.data.options import DataOptions
-from raytrain.data.survey import survey_data
+from raytrain.data.survey import refuse_from_listing, survey_data
 from raytrain.errors import InputError
 from raytrain.files import Place
 
@@ -44,7 +45,9 @@ class Dataset:
 def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes: tuple[int, ...] = ()) -> Dataset:
     """Read, check, split and cache a folder, manifest or `.npz` file."""
     assert options.image_size is not None, "the job chooses the default size"
-    survey = survey_data(source, options, seed=seed, sizes=(options.image_size, *extra_sizes))
+    refuse_early = partial(refuse_from_listing, options=options, seed=seed)
+    sizes = (options.image_size, *extra_sizes)
+    survey = survey_data(source, options, seed=seed, sizes=sizes, before_decoding=refuse_early)
     for note in survey.notes:
         logger.log(logging.WARNING if note.is_warning else logging.INFO, "%s", note)
     if survey.problems:

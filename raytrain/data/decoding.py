@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -55,13 +56,14 @@ def decode(source: Source, intensity_range: Range | None) -> Decoded:
         if isinstance(source, np.ndarray):
             pixels = source if source.dtype == np.uint8 else to_eight_bits(source, intensity_range)
             return Decoded(_grey_if_colourless(Image.fromarray(pixels)), "NPZ", source.dtype.name)
-        content = source if isinstance(source, bytes) else source.read_bytes()
-        if not content:
-            raise InputError("the file is empty")
-        if dicom.is_dicom(content):
-            pixels, mode, patient = dicom.decode(content, intensity_range)
-            return Decoded(_grey_if_colourless(Image.fromarray(pixels)), "DICOM", mode, patient)
-        return _decode_picture(content, intensity_range)
+        with _open(source) as file:
+            start = file.read(dicom.HEADER_BYTES)
+            if not start:
+                raise InputError("the file is empty")
+            if dicom.is_dicom(start):
+                pixels, mode, patient = dicom.decode(start + file.read(), intensity_range)
+                return Decoded(_grey_if_colourless(Image.fromarray(pixels)), "DICOM", mode, patient)
+            return _decode_picture(file, intensity_range)
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -90,8 +92,15 @@ def with_channels(image: Image.Image, channels: int) -> np.ndarray:
     return np.atleast_3d(np.array(image.convert("L" if channels == 1 else "RGB")))
 
 
-def _decode_picture(content: bytes, intensity_range: Range | None) -> Decoded:
-    image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+def _open(source: UPath | Path | bytes) -> IO[bytes]:
+    """A local file is read as it is needed, so an oversized one never is. A remote one takes a single request."""
+    if isinstance(source, Path):
+        return source.open("rb")
+    return io.BytesIO(source if isinstance(source, bytes) else source.read_bytes())
+
+
+def _decode_picture(file: IO[bytes], intensity_range: Range | None) -> Decoded:
+    image: Image.Image = Image.open(file, formats=_FORMATS)
     mode = image.mode
     format_ = "JPEG" if image.format == "MPO" else str(image.format)  # a camera's JPEG, with a preview as a frame
     check_size(*image.size, frames=1 if format_ == "JPEG" else getattr(image, "n_frames", 1))

@@ -11,7 +11,7 @@ from upath import UPath
 from raytrain.data.listing import Entry, Listing, files_under, split_named, tidy
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
-from raytrain.data.walking import Stamp, walk
+from raytrain.data.walking import Stamp, is_clutter, walk
 from raytrain.errors import InputError
 
 Folder = tuple[str, ...]
@@ -41,6 +41,8 @@ def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
                 entries.append(Entry(path, "", stamp, "excluded", "not in a class folder"))
     if strays := [entry.path for entry in entries if entry.reason]:
         notes.warn(f"Left out {count(len(strays), 'image')} lying in no class folder.", strays)
+    if bare := _without_images(root, tree, roles):
+        notes.warn(f"Passed over {count(len(bare), 'folder')} with no images, beside the class folders.", bare)
     return Listing(root, sorted(entries), files_under(root))
 
 
@@ -74,14 +76,14 @@ def _under_splits(root: UPath, tree: Tree, notes: Notes) -> Roles:
             del tree[folder]
     outside = [folder for folder in outside if folder != first[: len(folder)]]
     if len(outside) > 1:
-        tops = {folder[: len(_common([folder, first])) + 1] for folder in outside}
+        tops = {folder[: len(common_start([folder, first])) + 1] for folder in outside}
         raise _several_sets(root, {*tops, *(folder[: len(first) + 1] for folder in sets[first])})
     return sets[first]
 
 
 def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
     ancestors = {folder[:depth] for folder in tree for depth in range(len(folder))}
-    wrapper = _common(folder for folder in tree if folder not in ancestors)
+    wrapper = common_start(folder for folder in tree if folder not in ancestors)
     names = {folder: folder[len(wrapper) :] for folder in tree if len(folder) > len(wrapper)}
     if not names or all(split_named(below[0]) for below in names.values()):
         raise InputError(
@@ -104,13 +106,24 @@ def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
     return {folder: ("", below) for folder, below in names.items()}
 
 
+def _without_images(root: UPath, tree: Tree, roles: Roles) -> list[str]:
+    """What may be a lost class: a folder that is empty, holds some other format, or is a link to nowhere."""
+    filled = {folder[:depth] for folder in tree for depth in range(len(folder) + 1)}
+    return sorted(
+        "/".join((*parent, path.name))
+        for parent in {folder[: -len(names)] for folder, (_, names) in roles.items()}
+        for path in root.joinpath(*parent).iterdir()
+        if (*parent, path.name) not in filled and not (is_clutter(path.name) or path.suffix or path.is_file())
+    )
+
+
 def _subfolders(roles: Roles) -> dict[Folder, str]:
     """The first folder below the class, past any that all images share, such as `images`."""
-    depth = 1 + len(_common(names[1:] for _, names in roles.values()))
+    depth = 1 + len(common_start(names[1:] for _, names in roles.values()))
     return {folder: "".join(names[depth : depth + 1]) for folder, (_, names) in roles.items()}
 
 
-def _common(folders: Iterable[Folder]) -> Folder:
+def common_start(folders: Iterable[Folder]) -> Folder:
     levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
     return tuple(names[0] for names in levels)
 

@@ -13,6 +13,7 @@ from raytrain.data.notes import Notes, some
 from raytrain.data.options import DataOptions
 from raytrain.data.patients import KERMANY, extract
 from raytrain.data.sheets import Row
+from raytrain.data.walking import may_be_dicom
 from raytrain.errors import InputError
 
 
@@ -69,7 +70,7 @@ def _ids_in_paths(paths: list[str], options: DataOptions) -> Iterator[tuple[str,
 
 
 def _dicom_patient(path: UPath) -> str:
-    if not re.search(r"(\.(dcm|dicom|ima|\d+)|^[^.]*)$", path.name, re.IGNORECASE):
+    if not may_be_dicom(path.name):
         return ""
     try:
         return dicom.patient_of(path.read_bytes())

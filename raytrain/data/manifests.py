@@ -2,31 +2,36 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 from upath import UPath
 
+from raytrain.data.folders import common_start
 from raytrain.data.joining import join_patients
 from raytrain.data.listing import Entry, Listing, files_under, likeness, split_named, tidy
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
 from raytrain.data.sheets import Row, Sheet, read_sheet
-from raytrain.data.walking import MISSING, Stamp, below, kind_of, stamp_of, walk
+from raytrain.data.walking import MISSING, Stamp, below, is_clutter, kind_of, stamp_of, walk
 from raytrain.errors import InputError
 from raytrain.files import is_local, locate, redact
+
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]")
 
 
 def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
     sheet = read_sheet(source, options)
-    notes.say(f"Manifest columns: {', '.join(f'{role} is {name!r}' for role, name in sheet.columns.items())}.")
-    rows = _checked_rows(sheet)
+    rows = _checked_rows(sheet, options)
+    columns = (f"{role} is {name!r}" for role, name in sheet.columns.items() if role != "split" or rows[0].split)
+    notes.say(f"Manifest columns: {', '.join(columns)}.")
     root = _image_root(source, options)
     if "path" in sheet.columns:
-        rows = [row._replace(path=relative_path(root, row.path)) for row in rows]
+        rows = [row._replace(path=relative_path(root, row.path)) for row in _moved(rows, root, notes)]
         files = walk(root) if any(not row.path.startswith("../") for row in rows) else {}
         rows = _without_repeats(sheet, _with_full_names(sheet, rows, root, files, notes), "path", notes)
         entries = [_entry(row, files.get(row.path) or stamp_of(below(root, row.path))) for row in rows]
@@ -74,7 +79,23 @@ def _image_root(source: UPath, options: DataOptions) -> UPath:
     return root
 
 
-def _checked_rows(sheet: Sheet) -> list[Row]:
+def _moved(rows: list[Row], root: UPath, notes: Notes) -> list[Row]:
+    """Absolute paths from another machine, without the folder that they all start with and that `root` now is."""
+    if not all(_ABSOLUTE.match(row.path) for row in rows) or any(os.path.exists(row.path) for row in rows):
+        return rows
+    paths = [re.split(r"[\\/]", row.path) for row in rows]
+    samples = paths[:: max(1, len(paths) // 10)]
+    for depth in range(1, len(common_start(tuple(names[:-1]) for names in paths)) + 1):
+        if any(stamp_of(below(root, posixpath.join(*names[depth:]))) != MISSING for names in samples if names[depth]):
+            notes.say(
+                "The manifest's paths start from a folder that is not here, so the image root stands in for it.",
+                ["/".join(paths[0][:depth]) + "/"],
+            )
+            return [row._replace(path="/".join(names[depth:])) for row, names in zip(rows, paths, strict=True)]
+    return rows
+
+
+def _checked_rows(sheet: Sheet, options: DataOptions) -> list[Row]:
     """The rows with their splits in our spelling, if none lacks what it needs."""
 
     def refuse(is_wrong: Callable[[Row], bool], fault: str, remedy: str) -> None:
@@ -86,9 +107,13 @@ def _checked_rows(sheet: Sheet) -> list[Row]:
     refuse(lambda row: not getattr(row, key), f"'{sheet.columns[key]}' is blank", "Fill it in or remove the row.")
     refuse(lambda row: not row.label and row.split != "excluded", "the label is blank", "Fill it in or remove the row.")
     # A column with a vaguer heading, such as `set` or `phase`, is the split only if it holds splits.
-    if any(splits.values()) or (sheet.columns.get("split", "").lower() == "split" and any(splits)):
+    if (
+        options.split_column
+        or any(splits.values())
+        or (sheet.columns.get("split", "").lower() == "split" and any(splits))
+    ):
         splits |= {name: "excluded" for name in splits if name.lower() == "excluded"}
-        unknown = some(f"'{name}'" for name, split in sorted(splits.items()) if not split)
+        unknown = some(f"'{name}'" if name else "blank" for name, split in sorted(splits.items()) if not split)
         refuse(lambda row: not splits[row.split], f"the split is {unknown}", "Use train, val, test or excluded.")
     return [row._replace(split=splits[row.split]) for row in sheet.rows]
 
@@ -99,10 +124,8 @@ def _with_full_names(sheet: Sheet, rows: list[Row], root: UPath, files: dict[str
         return rows
     fits = defaultdict(set)
     for path in files:
-        loose = tidy(path).casefold()
-        for name in (loose, posixpath.basename(loose)):
+        for name in _loose_names(path):
             fits[name].add(path)
-            fits[posixpath.splitext(name)[0]].add(path)
     found = []
     for row in rows:
         paths = [] if row.path in files else sorted(fits.get(tidy(row.path).casefold(), ()))
@@ -115,6 +138,12 @@ def _with_full_names(sheet: Sheet, rows: list[Row], root: UPath, files: dict[str
     if changed := [new.path for old, new in zip(rows, found, strict=True) if tidy(old.path) != tidy(new.path)]:
         notes.say(f"Matched {count(len(changed), 'row')} to the one file that has such a name.", changed)
     return found
+
+
+def _loose_names(path: str) -> list[str]:
+    """How a row may name a file, the fullest first."""
+    loose = tidy(path).casefold()
+    return [name for whole in (loose, posixpath.basename(loose)) for name in (whole, posixpath.splitext(whole)[0])]
 
 
 def _without_repeats(sheet: Sheet, rows: list[Row], key: str, notes: Notes) -> list[Row]:
@@ -139,7 +168,14 @@ def _with_folder_splits(entries: list[Entry], notes: Notes) -> list[Entry]:
         return entries
     named = cache(split_named)
     splits = [next(filter(None, map(named, entry.path.split("/")[:-1])), "") for entry in entries]
-    if not all(splits) or len(set(splits)) == 1:
+    if len(set(splits) - {""}) < 2:
+        return entries
+    if outside := [entry.path for entry, split in zip(entries, splits, strict=True) if not split]:
+        notes.warn(
+            f"The split folders are not used, because of {count(len(outside), 'image')} in none of them. "
+            "Give the manifest a `split` column to keep that split.",
+            outside,
+        )
         return entries
     notes.say("The manifest gives no split, so the split folders that its images lie in are used.")
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
@@ -147,7 +183,8 @@ def _with_folder_splits(entries: list[Entry], notes: Notes) -> list[Entry]:
 
 def _entry(row: Row, stamp: Stamp) -> Entry:
     folders = row.path.split("/")[:-1]
-    subfolder = folders[folders.index(row.label) + 1] if row.label in folders[:-1] else ""
+    label = row.label.casefold()
+    subfolder = next((inner for outer, inner in pairwise(folders) if tidy(outer).casefold() == label), "")
     reason = "excluded by the manifest" if row.split == "excluded" else ""
     return Entry(row.path, row.label, stamp, row.split, reason, row.group, subfolder, row.number)
 
@@ -157,15 +194,27 @@ def with_patients_beside(listing: Listing, options: DataOptions, notes: Notes) -
     if options.group_pattern or options.group_by == "image":
         return listing
     patients: dict[str, str] = {}
-    for source in sorted(path for path in listing.root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx")):
-        with suppress(InputError):  # some other table
-            rows = read_sheet(source, options).rows
-            patients |= {relative_path(listing.root, row.path): row.group for row in rows if row.group}
-    entries = [
-        entry._replace(group=patients.get(entry.path) or patients.get(posixpath.basename(entry.path), ""))
-        for entry in listing.entries
-    ]
+    tables = (path for path in listing.root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx"))
+    for source in sorted(path for path in tables if not is_clutter(path.name)):
+        try:
+            rows = _moved(read_sheet(source, options).rows, listing.root, Notes())
+            patients |= {tidy(relative_path(listing.root, row.path)).casefold(): row.group for row in rows if row.group}
+        except InputError as error:  # it may be some other table
+            notes.say("Took no patients from a table in the folder, as it cannot be read as a manifest.", [str(error)])
+    entries = (
+        [
+            entry._replace(group=next(filter(None, map(patients.get, _loose_names(entry.path))), ""))
+            for entry in listing.entries
+        ]
+        if patients
+        else []
+    )
     if not any(entry.group for entry in entries):
+        if options.group_column:
+            raise InputError(
+                f"data.group_column is '{options.group_column}', but no manifest at the top of {listing.root} "
+                "gives its images' patients in that column. Give the manifest as the data."
+            )
         return listing
     notes.say("Labels come from the folders. For the manifest's labels and split, give it as the data.")
     return replace(listing, entries=entries, groups_from="a manifest in the folder")

@@ -41,6 +41,12 @@ def find_patients(table: pd.DataFrame, listed_by: str, options: DataOptions) -> 
     return [""] * len(table), ""
 
 
+def differing_in_zeros(ids: list[str]) -> list[str]:
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(id_.lstrip("0"), id_), id_) for id_ in sorted(set(ids)))
+    return [f"{other} and {id_}" for other, id_ in pairs if other != id_]
+
+
 def _candidates(table: pd.DataFrame, listed_by: str, options: DataOptions) -> Iterator[tuple[str, list[str], bool]]:
     """Sources of ids, the most trusted first. Nothing stands in for a binding one, which the user chose."""
     paths = table["path"].tolist()
@@ -70,7 +76,7 @@ def _one_spelling(ids: list[str]) -> list[str]:
 
 
 def _fault(table: pd.DataFrame, ids: list[str], origin: str) -> str:
-    blank = table[[not id_ for id_ in ids]]
+    blank = table.loc[[not id_ for id_ in ids]].sort_values("row", kind="stable")
     if len(blank):
         places = some(f"row {row}" if row else path for row, path in zip(blank["row"], blank["path"], strict=True))
         return f"The patient is missing for {len(blank):,} of {count(len(ids), 'image')}, going by {origin}: {places}."

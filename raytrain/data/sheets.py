@@ -11,21 +11,27 @@ from typing import Any, NamedTuple
 
 from upath import UPath
 
-from raytrain.data.listing import tidy
+from raytrain.data.listing import split_named, tidy
 from raytrain.data.notes import some
 from raytrain.data.options import DataOptions
 from raytrain.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
-_ID = "(id|identifier|no|nr|num|number|code|key)?"
+_ID = "(id|identifier|no|nr|num|number|code|key|uid)?"
 _USUAL_NAMES = {  # the likeliest first
     "path": ("path", "(image|img|file|relative|rel|full)+path", "(image|img)?file(name)?", "(image|img)(name|id)?"),
     "label": ("label", "class|target|(class|target)(name|label)|labelname|labels", "diagnosis|category|finding|dx"),
-    "group": (f"(patient|subject|participant){_ID}", f"(case|person|pat){_ID}|mrn|pid|patientname", "group(id)?"),
+    "group": (
+        f"(patient|subject|participant){_ID}",
+        f"(case|person|pat|pt|subj){_ID}|mrn|pid|patientname",
+        f"anon[a-z]*(patient|subject){_ID}|(patient|subject){_ID}anon[a-z]*",
+        "group(id)?",
+    ),
     "split": ("split", "(data)?(set|subset|partition)|(data|dataset)split", "phase|usage"),
 }
 _MOST_TITLE_ROWS = 30
+_FORMULA_ERROR = re.compile(r"^#(N/A|NAME\?|[A-Z/0]+!)$")  # as Excel writes one into a text file
 
 Cells = list[tuple[int, list[str]]]
 """The rows that are not blank, each with its number."""
@@ -62,17 +68,22 @@ def read_sheet(source: UPath, options: DataOptions) -> Sheet:
     [(name, start)] = starts.items()
     (_, header), *body = tables[name][start:]
     columns = _columns(source.name, header, options)
+    body = [(number, cells) for number, cells in body if cells != header]  # files that were joined end to end
+    if "split" not in columns:
+        found = [index for index in range(len(header)) if index not in columns.values() and _holds_splits(body, index)]
+        if len(found) == 1:
+            columns["split"] = found[0]
     rows = []
     for number, cells in body:
-        if cells == header:  # files that were joined end to end
-            continue
         if not is_workbook and any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
                 f"{source.name}, row {number} has {len(cells)} cells under {len(header)} headings. "
                 "Put quotes around any value that holds the separator."
             )
-        values = {role: cells[index] for role, index in columns.items() if index < len(cells)}
-        rows.append(Row(number, **{role: v.strip() if role == "path" else tidy(v) for role, v in values.items()}))
+        values = {
+            role: _FORMULA_ERROR.sub("", cells[index].strip()) for role, index in columns.items() if index < len(cells)
+        }
+        rows.append(Row(number, **{role: v if role == "path" else tidy(v) for role, v in values.items()}))
     if not rows:
         raise InputError(f"{source.name} has a header but no rows.")
     return Sheet(source.name, {role: tidy(header[index]) for role, index in columns.items()}, rows)
@@ -170,6 +181,11 @@ def _columns(name: str, header: list[str], options: DataOptions) -> dict[str, in
         elif wanted := getattr(options, f"{role}_column"):
             raise InputError(f"data.{role}_column is '{wanted}', but {name} has only {some(header, 20)}.")
     return columns
+
+
+def _holds_splits(body: Cells, index: int) -> bool:
+    values = {"".join(cells[index : index + 1]) for _, cells in body}
+    return len(values) > 1 and all(map(split_named, values))
 
 
 def _no_header(name: str, tables: Iterable[Cells], options: DataOptions) -> InputError:

@@ -1,7 +1,8 @@
 """Everything that can be learnt about a data set, whether or not it is fit to train on."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from raytrain.data.listing import Entry, Listing, check_labels, check_names
 from raytrain.data.manifests import list_manifest, with_patients_beside
 from raytrain.data.notes import Note, Notes, count
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import find_patients
+from raytrain.data.patients import differing_in_zeros, find_patients
 from raytrain.data.splitting import SPLITS, make_split
-from raytrain.data.walking import kind_of
+from raytrain.data.walking import kind_of, may_be_dicom
 from raytrain.errors import InputError
 from raytrain.files import Place, locate
 
@@ -84,7 +85,14 @@ class Survey:
         }
 
 
-def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[int, ...] = ()) -> Survey:
+def survey_data(
+    source: Place,
+    options: DataOptions,
+    *,
+    seed: int,
+    sizes: tuple[int, ...] = (),
+    before_decoding: Callable[[Listing], None] = lambda listing: None,
+) -> Survey:
     """List, decode and split. Raises InputError only where there is no data set to describe."""
     notes = Notes()
     place = locate(source)
@@ -92,7 +100,7 @@ def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[
     check_names(listing.entries)
     classes = _classes(place, listing.entries)
     named = named_class(options.positive_class, classes)
-    scanned = scan(place, listing, options, sizes)
+    scanned = scan(place, listing, options, sizes, before_decoding)
     table = pd.concat([pd.DataFrame(listing.entries).drop(columns="stamp"), scanned.facts], axis=1).assign(fold=0)
 
     unreadable, problems = _exclude_unreadable(table, options, notes)
@@ -140,10 +148,32 @@ def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[
     )
 
 
+def refuse_from_listing(listing: Listing, options: DataOptions, seed: int) -> None:
+    """Rehearse the split as if decoding went as well as it can, and refuse what would fail even then.
+
+    At best every file is readable, no two are alike, and each has its own DICOM PatientID if any can have one.
+    """
+    table = pd.DataFrame([entry for entry in listing.entries if entry.split != "excluded"])
+    has_headers = listing.root.suffix.lower() != ".npz" and any(map(may_be_dicom, table["path"]))
+    table = table.assign(digest="", patient=table.index.astype(str) if has_headers else "")
+    try:
+        table["group"], origin = find_patients(table, listing.groups_from, options)
+    except InputError:
+        if options.skip_unreadable:  # the files at fault may yet be skipped
+            return
+        raise
+    if options.leakage == "error":  # that refusal counts copies too, so it needs the pixels
+        options = replace(options, leakage="keep")
+    split = make_split(table, find_ties(table, np.zeros((0, 2), np.int64)), options, seed, Notes())
+    if split.problems:
+        raise InputError(split.problems[0] + (f" Patients come from {origin}." if origin and not has_headers else ""))
+
+
 def _list(source: UPath, options: DataOptions, notes: Notes) -> Listing:
     kind, suffix = kind_of(source), source.suffix.lower()
     if kind == "missing":
-        raise InputError(f"{source} does not exist.")
+        is_spaced = bool(source.name) and kind_of(source.with_name(f"{source.name} ")) == "folder"  # as Kaggle's is
+        raise InputError(f"{source} does not exist." + f" '{source} ' does, with a space at the end." * is_spaced)
     if kind == "folder":
         return with_patients_beside(list_folders(source, options, notes), options, notes)
     if suffix == ".npz":
@@ -205,6 +235,12 @@ def _assign_patients(
     table["group"] = groups.tolist()
     if origin:
         notes.say(f"Found {count(len(set(ids)), 'patient')}, from {origin}.")
+        if pairs := differing_in_zeros(ids):
+            notes.warn(
+                "Some patient ids differ only in leading zeros. They count as different patients, "
+                "which is a leak if a spreadsheet dropped the zeros.",
+                pairs,
+            )
     elif options.group_by == "image":
         notes.warn("The split is by image, as data.group_by says. If a patient has several, scores will be too high.")
     else:

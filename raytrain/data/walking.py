@@ -19,7 +19,7 @@ _READABLE = "jpg|jpeg|jpe|jfif|png|tif|tiff|bmp|gif|webp|avif|pbm|pgm|ppm|pnm|jp
 # These are images too, so they are reported as unreadable and not passed over as if they were notes.
 _UNSUPPORTED = r"heic|heif|jxl|svs|ndpi|nii|nii\.gz|nrrd|mha"
 _IMAGE = re.compile(rf"\.({_READABLE}|{_UNSUPPORTED})$", re.IGNORECASE)
-_MAYBE_DICOM = re.compile(r"[^.]*|.*\.\d+")
+_MAYBE_DICOM = re.compile(r"[^.]*|.*\.(\d+|dcm|dicom|ima|dic|img)", re.IGNORECASE)
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "dicomdir"}
 
 
@@ -55,13 +55,18 @@ def walk(root: UPath) -> dict[str, Stamp]:
     """The images under `root` by relative path, sorted, without hidden files, system clutter and notes."""
     try:
         files = dict(_walk_local(root.path, "", ()) if is_local(root) else _walk_remote(root))
-        unsure = [name for name in files if not _IMAGE.search(name) and _MAYBE_DICOM.fullmatch(name.rpartition("/")[2])]
+        unsure = [name for name in files if not _IMAGE.search(name) and may_be_dicom(name)]
         with ThreadPoolExecutor(1 if is_local(root) else REMOTE_THREADS) as pool:
             marked = pool.map(lambda name: files[name].size > 0 and _starts_as_dicom(root / name), unsure)
             dicoms = {name for name, is_dicom in zip(unsure, marked, strict=True) if is_dicom}
     except Exception as error:  # each cloud's client has its own errors
         raise InputError(f"Cannot list {root}: {error}") from error
     return {name: files[name] for name in sorted(files) if _IMAGE.search(name) or name in dicoms}
+
+
+def may_be_dicom(path: str) -> bool:
+    """Going by the name alone."""
+    return bool(_MAYBE_DICOM.fullmatch(path.rpartition("/")[2]))
 
 
 def stamp_of(path: UPath) -> Stamp:
@@ -78,7 +83,7 @@ def below(root: UPath, name: str) -> UPath:
     return locate(f"{root.protocol}://{posixpath.normpath(f'{root.path}/{name}')}")
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
@@ -88,7 +93,7 @@ def _walk_local(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterato
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if _is_clutter(entry.name):
+            if is_clutter(entry.name):
                 continue
             if entry.is_dir():
                 yield from _walk_local(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
@@ -100,7 +105,7 @@ def _walk_remote(root: UPath) -> Iterator[tuple[str, Stamp]]:
     prefix = root.path.rstrip("/") + "/"
     for path, details in root.fs.find(root.path, detail=True).items():
         name = path.removeprefix(prefix)
-        if details["type"] == "file" and not any(map(_is_clutter, name.split("/"))):
+        if details["type"] == "file" and not any(map(is_clutter, name.split("/"))):
             yield name, _remote_stamp(details)
 
 

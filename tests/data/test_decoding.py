@@ -1,5 +1,6 @@
 import io
 import json
+import tracemalloc
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pydicom.pixels import apply_modality_lut, apply_windowing
 
 from raytrain.data import Preprocessing, read_image
 from raytrain.errors import InputError
+from raytrain.files import locate
 from tests.data.samples import column, load, noise
 
 GREY, COLOUR = Preprocessing(16, 1), Preprocessing(16, 3)
@@ -118,3 +120,24 @@ UNREADABLE = {
 def test_an_unreadable_file_is_refused_with_the_reason(reason):
     with pytest.raises(InputError, match=reason):
         read_image(UNREADABLE[reason](), GREY)
+
+
+def test_dicom_series_folders_are_not_taken_for_too_few_patients(tmp_path):
+    for n in range(16):
+        path = tmp_path / "ab"[n // 8] / f"series{n % 2}" / f"{n}.dic"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(dicom(np.asarray(noise(str(n))), PatientID=f"p{n // 2}"))
+    assert load(tmp_path).table["group"].nunique() == 8
+
+
+def test_an_oversized_file_is_refused_from_its_header_without_being_read(tmp_path):
+    with (tmp_path / "slide.pgm").open("wb") as file:
+        file.write(b"P5 9000 9000 255 ")
+        file.truncate(file.tell() + 9000 * 9000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="9,000 × 9,000"):
+            read_image(locate(tmp_path / "slide.pgm"), GREY)
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()

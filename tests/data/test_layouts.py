@@ -39,6 +39,8 @@ def test_the_kaggle_download_loses_its_clutter_its_second_copy_and_its_token_val
     assert sizes(dataset) == (40, 10, 6)
     assert "second copy" in said(dataset)
     assert "merged into train" in said(dataset)
+    with pytest.raises(InputError, match="with a space at the end"):
+        load(tmp_path / "OCT")
 
 
 @pytest.mark.parametrize("inner", [("train/", "test/"), ("",)])
@@ -84,6 +86,35 @@ def test_an_image_outside_the_class_folders_is_recorded_and_has_no_target(tmp_pa
 def test_unusable_folders_are_refused_with_the_cause(tmp_path, paths, message):
     with pytest.raises(InputError, match=message):
         load(make(tmp_path, *paths))
+
+
+@pytest.mark.parametrize(
+    ("paths", "options", "message"),
+    [
+        (classes(each=2), {}, "Too few distinct images"),
+        (classes(names=("ill/p1", "ill/p2", "well/p3", "well/p4")), {}, "Too few patients.*from the subfolders"),
+        ([*classes(), "ill/p1/0.png"], {}, "patient is missing for 20 of 21"),
+        (classes(), {"group_pattern": "(png)"}, "same patient"),
+        ([*classes("train/"), *classes("test/", names=("new",))], {}, "train set has no image of 'new'"),
+    ],
+)
+def test_what_the_listing_shows_is_refused_before_any_image_is_decoded(tmp_path, monkeypatch, paths, options, message):
+    monkeypatch.setattr("raytrain.data.cache.decode", lambda *_: pytest.fail("decoded an image"))
+    with pytest.raises(InputError, match=message):
+        load(make(tmp_path, *paths), **options)
+
+
+def test_a_file_that_will_be_skipped_needs_no_patient(tmp_path):
+    make(tmp_path, *(f"{c}/{c}-{p}-1.png" for c in ("CNV", "DME") for p in range(6)))
+    (tmp_path / "CNV/half downloaded.png").write_text("no")
+    assert len(load(tmp_path, skip_unreadable=True).rows("excluded")) == 1
+
+
+def test_a_class_folder_without_images_is_pointed_out(tmp_path):
+    (make(tmp_path, *classes()) / "empty").mkdir()
+    (tmp_path / "unmounted").symlink_to(tmp_path / "gone")
+    (tmp_path / "README").write_text("notes")
+    assert "Passed over 2 folders with no images" in said(load(tmp_path))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")

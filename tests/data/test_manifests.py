@@ -74,6 +74,8 @@ def test_another_encoding_is_named_by_row_and_read_with_the_setting(write):
         ("01.png,NA", "01.png,\uff2e\uff21", "differ only in case, spaces or punctuation"),
         ("01.png,NA", "01\0.png,NA", "Cannot read 1 file"),
         ("01.png,NA", "01.png, ", "row 3: the label is blank"),
+        ("01.png,NA", "01.png,#N/A", "row 3: the label is blank"),
+        ("01.png,NA,000", "01.png,NA,#REF!", "patient is missing for 1 of 24 images.*row 3"),
         ("01.png,NA,000", "01.png,NA,", "patient is missing for 1 of 24 images.*row 3"),
         ("01.png,NA", "01.png,NA,mild", "row 3 has 4 cells"),
         ("01.png,NA", '01.png,"NA', "row 3 cannot be read"),
@@ -140,3 +142,67 @@ def test_ids_that_lost_their_leading_zeros_are_named(tmp_path):
     make(tmp_path, *(f"{patient:02}/scan.png" for patient in range(5, 20)))
     with pytest.raises(InputError, match="row 2 has patient '5' where the images have '05'"):
         load(workbook(tmp_path / "ward.xlsx", [["patient", "label"], *([p, p % 2] for p in range(5, 20))]))
+
+
+@pytest.mark.parametrize("start", ["C:\\Users\\me\\study\\", "\\\\server\\study\\", "/content/drive/scans/"])
+def test_absolute_paths_from_another_machine_start_from_the_image_root(write, start):
+    assert triples(load(write(CLEAN.replace("scans/", f"{start}scans/")))) == ROWS
+
+
+def test_absolute_paths_of_two_folders_are_not_folded_into_one(write):
+    with pytest.raises(InputError, match="None of the files"):
+        load(write(CLEAN.replace("scans/é0", "/site/a/é0").replace("scans/", "/site/b/")), image_root="scans")
+
+
+@pytest.mark.parametrize("heading", ["Pt ID", "PatientUID", "subj", "patient_id_anon", "Anonymised patient no"])
+def test_abbreviated_and_anonymised_patient_columns_are_found(write, heading):
+    assert triples(load(write(CLEAN.replace("patient", heading)))) == ROWS
+
+
+def with_column(heading, values):
+    return "\n".join([f"path,label,patient,{heading}", *map(",".join, zip(BODY, values, strict=True))])
+
+
+def test_a_column_of_splits_is_used_under_any_heading(write):
+    assert load(write(with_column("cohort", ["train"] * 16 + ["test"] * 8))).rows("test").tolist() == [*range(16, 24)]
+
+
+def test_a_column_without_splits_is_refused_if_named_and_otherwise_not_announced(write):
+    manifest = write(with_column("set", "A" * 16 + "B" * 8))
+    assert "split is 'set'" not in said(load(manifest))
+    with pytest.raises(InputError, match="the split is 'A', 'B'"):
+        load(manifest, split_column="set")
+
+
+def test_a_partly_filled_split_column_is_refused(write):
+    with pytest.raises(InputError, match="row 2, 3: the split is blank"):
+        load(write(with_column("split", [""] * 2 + ["test"] * 22)))
+
+
+def test_split_folders_that_do_not_hold_every_image_are_not_dropped_silently(tmp_path):
+    paths = [*classes("train/"), *classes("test/", 3), "extra/ill/0.png"]
+    (tmp_path / "labels.csv").write_text("path,label\n" + "\n".join(f"{p},{p.split('/')[1]}" for p in paths))
+    assert "split folders are not used" in said(load(make(tmp_path, *paths) / "labels.csv"))
+
+
+def test_ids_that_differ_in_leading_zeros_stay_apart_with_a_warning(write):
+    dataset = load(write(CLEAN.replace("03.png,None,001", "03.png,None,1")))
+    assert {"001", "1"} < set(dataset.table["group"])
+    assert "leading zeros" in said(dataset)
+
+
+def test_patient_subfolders_are_found_whatever_the_labels_case(tmp_path):
+    paths = [f"{c}/{c}{p}/{n}.png" for c in ("Ill", "Well") for p in range(4) for n in range(2)]
+    (tmp_path / "labels.csv").write_text("path,label\n" + "\n".join(f"{p},{p.split('/')[0].lower()}" for p in paths))
+    assert column(load(make(tmp_path, *paths) / "labels.csv"), "group")["Ill/Ill2/1.png"] == "Ill2"
+
+
+def test_a_manifest_among_class_folders_is_matched_loosely_or_its_fault_is_said(tmp_path):
+    make(tmp_path, *(f"{c}/{c}{n}.png" for c in "ab" for n in range(8)))
+    text = "image_id,dx,patient\n" + "\n".join(f"{c}{n},{c},é{c}{n // 2}" for c in "AB" for n in range(8))
+    (tmp_path / "labels.csv").write_text(text, "utf-8")
+    assert column(load(tmp_path), "group")["b/b5.png"] == "éB2"
+    (tmp_path / "labels.csv").write_text(text, "cp1252")
+    assert "Took no patients from a table" in said(load(tmp_path))
+    with pytest.raises(InputError, match=r"data.group_column is 'patient'"):
+        load(tmp_path, group_column="patient")
