@@ -1,5 +1,6 @@
 """Local and remote paths, and writes that happen whole or not at all."""
 
+import hashlib
 import json
 import os
 import re
@@ -22,6 +23,7 @@ Place = str | os.PathLike[str] | UPath
 
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 _CREDENTIALS = re.compile(r"(?<=://)\S*@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
 
 
@@ -48,8 +50,8 @@ def is_local(path: UPath) -> bool:
 
 
 def redact(text: str) -> str:
-    """`text` without the user and password of any URI in it."""
-    return _CREDENTIALS.sub("", text)
+    """`text` without the user, password and query of any URI in it."""
+    return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 
 def list_files(folder: UPath) -> list[UPath]:
@@ -63,6 +65,11 @@ def remove(path: UPath) -> None:
     """A file or a whole folder, if it is there."""
     with suppress(FileNotFoundError):
         path.fs.rm(path.path, recursive=True)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cache_folder() -> Path:

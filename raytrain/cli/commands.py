@@ -12,6 +12,7 @@ from raytrain import __version__
 from raytrain.errors import InputError
 
 UNFINISHED, BAD_INPUT = 1, 2
+CLOUD_LIBRARIES = ("botocore", "aiobotocore", "gcsfs", "google", "aiohttp")
 
 app = typer.Typer(
     help="Compare stopping rules, and fine-tune ensembles, on your own images.",
@@ -42,6 +43,10 @@ def main() -> None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail("The disk is full. Free some space and run the same command again: it continues.", UNFINISHED)
         _fail(str(error), BAD_INPUT)
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in CLOUD_LIBRARIES:
+            raise
+        _fail(f"Cannot use the cloud storage: {error}", BAD_INPUT)
 
 
 def _fail(message: str, status: int) -> NoReturn:

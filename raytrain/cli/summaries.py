@@ -68,8 +68,8 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
     rows = [
         (
             *(row.architecture, row.stopper, row.pairs, _number(row.epoch_reduction, ".0%")),
-            *(_number(100 * row.accuracy_change, "+.1f"), _number(row.kruskal_p, ".2g")),
-            f"{_number(row.shapiro_p, '.2g')} / {_number(row.baseline_shapiro_p, '.2g')}",
+            *(_number(100 * row.accuracy_change, "+.1f"), _p_value(row.kruskal_p)),
+            f"{_p_value(row.shapiro_p)} / {_p_value(row.baseline_shapiro_p)}",
         )
         for row in comparison.itertuples()
     ]
@@ -110,6 +110,10 @@ def _say_what_is_missing(statuses: pd.Series, noun: str) -> None:
 
 def _number(value: float, spec: str) -> str:
     return "–" if pd.isna(value) else format(value, spec)
+
+
+def _p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else _number(p, ".3f")
 
 
 def _stdout() -> Console:

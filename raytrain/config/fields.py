@@ -1,7 +1,7 @@
 """Settings that can be written in more than one way: a rule, a member, a list."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -16,13 +16,13 @@ T = TypeVar("T")
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind | None, config=STRICT)  # pydantic takes no config for a bare dataclass
 
 
-def build(kind: type[T], values: Mapping[str, Any]) -> T:
+def build(kind: Callable[..., T], values: Mapping[str, Any]) -> T:
     """A validated instance of a plain dataclass."""
-    built: T = _adapter(kind).validate_python(values)
+    built: T = adapter(kind).validate_python(values)
     return built
 
 

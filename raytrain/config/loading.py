@@ -83,7 +83,9 @@ def _parse(text: str | bytes, source: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark and isinstance(text, bytes) else ""
-        raise InputError(f"{source}{line}: {error.problem}.") from None
+        is_misspaced = error.problem_mark and {"\t", "\N{NO-BREAK SPACE}"} & set(error.problem_mark.buffer or "")
+        hint = " It has a tab or a no-break space, where YAML needs plain spaces." if is_misspaced else ""
+        raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not UTF-8 text: {str(error).splitlines()[0]}.") from None
 

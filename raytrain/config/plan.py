@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 
 from raytrain.combining import COMBINERS
@@ -77,10 +77,13 @@ class PlannedMember:
     def id(self) -> str:
         return slug(self.label)
 
+    @property
+    def weights_file(self) -> Path | None:
+        return Path(self.weights).expanduser().absolute() if self.weights else None
+
     def written(self) -> dict[str, Any]:
-        """All that decides what it learns, as in a settings file. Of its weights file, only the name: it may move."""
-        weights = self.weights and PurePath(self.weights).name
-        return {"name": self.architecture, "weights": weights} | recipe_values(self.recipe)
+        """All that decides what it learns, as in a settings file. A weights file may move, so is left out."""
+        return {"name": self.architecture} | recipe_values(self.recipe)
 
 
 def plan_members(settings: Settings) -> list[PlannedMember]:

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from raytrain.config.fields import STRICT
+from raytrain.config.fields import adapter
 from raytrain.config.schema import MemberSettings, RecipeSettings, Settings
 from raytrain.stopping import RULES
 
@@ -20,12 +18,13 @@ Every key is optional, and an unknown key is an error. A list can also be writte
 
 Running a command again continues its run folder. These may change from one time to the next:
 
-| Kind | Settings | A change |
-|---|---|---|
-| extent | `grid.architectures`, `grid.learning_rates`, `grid.stoppers`, `grid.repeats`, `ensemble.members` | trains only what is new |
-| operational | `resources`, `tracking`, `report`, `data.image_root`, `ensemble.workers_per_member`, `ensemble.stack_*` | is free |
-| identity | all others, and the images themselves | is refused, naming the difference |
-"""  # noqa: E501
+- **Extent**, where only what is new is trained: `grid.architectures`, `grid.learning_rates`, `grid.stoppers`,
+  `grid.repeats` and `ensemble.members`.
+- **Operational**, which are free: `resources`, `tracking`, `report`, `data.image_root`,
+  `ensemble.workers_per_member` and `ensemble.stack_*`.
+
+A change to any other, or to the images, is refused, and the message names the difference.
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Key:
 
 def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator[Key]:
     """The leaves below `section`, an instance of the schema, whose settings-file form is `written`."""
-    schema = TypeAdapter(type(section) | None, config=STRICT).json_schema()
+    schema = adapter(section.__class__).json_schema()
     properties = schema["$defs"][type(section).__name__]["properties"]
     for name, default in written.items():
         if isinstance(default, dict) and is_dataclass(getattr(section, name)):

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PositiveFloat, TypeAdapter
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PositiveFloat
 
-from raytrain.config.fields import STRICT, RuleSetting, Several, build
+from raytrain.config.fields import STRICT, RuleSetting, Several, adapter, build
 from raytrain.data.options import DataOptions
 from raytrain.evaluation.scores import SelectionMetric
 from raytrain.stopping import Entropy, Patience
@@ -66,12 +66,11 @@ class MemberSettings:
 
 
 _MEMBER_KEYS = ("name", "alias", "weights")
-_RECIPES = TypeAdapter(list[RecipeSettings], config=STRICT)
 
 
 def recipe_values(recipe: RecipeSettings) -> dict[str, Any]:
     """`recipe` as it is written in a settings file."""
-    values: dict[str, Any] = _RECIPES.dump_python([recipe], mode="json")[0]
+    values: dict[str, Any] = adapter(RecipeSettings).dump_python(recipe, mode="json")
     return {key.name: values[key.name] for key in fields(RecipeSettings)}
 
 
@@ -152,4 +151,4 @@ class Settings(BaseModel):
 
     def written(self, job: Job) -> dict[str, Any]:
         """All that bears on `job`, as it is written in a settings file."""
-        return self.model_dump(mode="json", exclude=set(IMAGE_SIZES) - {job})
+        return self.model_dump(mode="json", exclude={"ensemble" if job == "grid" else "grid"})

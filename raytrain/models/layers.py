@@ -35,10 +35,10 @@ def with_input(network: nn.Module, standardise: Standardise, image_size: int) ->
     model = nn.Sequential(standardise, network)
     example = torch.zeros(1, image_size, image_size, len(standardise.scale))
     try:
-        output_width(model.to(memory_format=torch.channels_last), example)  # type: ignore[call-overload]
+        output_width(model.to(memory_format=torch.channels_last), example)
     except RuntimeError:
         standardise.channels_last = False
-        output_width(model.to(memory_format=torch.contiguous_format), example)  # type: ignore[call-overload]
+        output_width(model.to(memory_format=torch.contiguous_format), example)
     return model
 
 

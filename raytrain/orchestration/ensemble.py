@@ -35,6 +35,8 @@ def run_ensemble(
                 run_members(members, weights, footprints, session)
         finally:
             result = publish_ensemble(session.folder, session.tracker)
+        if result.is_complete:
+            session.folder.drop_checkpoints()
     return result
 
 

@@ -35,6 +35,8 @@ def run_grid(
                 run_sweep(trials, footprints, session)
         finally:
             result = publish_grid(session.folder, session.tracker)
+        if result.is_complete:
+            session.folder.drop_checkpoints()
     return result
 
 

@@ -5,7 +5,7 @@ import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,14 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from raytrain.environment import environment
 
 MAX_TEMP_PATH = 13
 """Ray's socket paths add about 90 bytes to it, and may have 107."""
 OBJECT_STORE_BYTES = 256 * 2**20
 """Pixels and weights travel as files, so the store holds next to nothing."""
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextmanager
@@ -55,7 +43,7 @@ def local_ray(**options: Any) -> Iterator[None]:
             "RAY_USAGE_STATS_ENABLED": "0",
             ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         }
-        defaults = {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
+        defaults: dict[str, Any] = {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
         with environment(for_session), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
             AuthenticationTokenLoader.instance().reset_cache()
             try:

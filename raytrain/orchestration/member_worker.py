@@ -11,7 +11,7 @@ import torch
 from upath import UPath
 
 from raytrain.config.plan import PlannedMember
-from raytrain.files import write_bytes
+from raytrain.files import file_digest, write_bytes
 from raytrain.models.architectures import Shape
 from raytrain.models.member import Member
 from raytrain.orchestration.placement import check_reachable
@@ -55,7 +55,9 @@ def train_member(config: dict[str, Any]) -> None:
         sizes = settings.image_size, cropping_size(settings.image_size)
         images = MemberImages(orders.splits, *(orders.pixels[size].here() for size in sizes))
         training = TwoStages(model, member.recipe, images, settings.selection_metric, member.seed, hardware, team)
-        _resume(training, member)
+        digest = file_digest(weights.here())
+        identity = member.written() | {"digest": digest, "workers": team.size}
+        _resume(training, identity)
 
         timer, noted = CheckpointTimer(orders), time.monotonic()
         _leave_note(training, member, folder)
@@ -66,37 +68,37 @@ def train_member(config: dict[str, Any]) -> None:
             if is_orphan:
                 return
             if wants_checkpoint:
-                _report_checkpoint(training, member, epoch)
+                _report_checkpoint(training, identity, epoch)
             if wants_note:
                 _leave_note(training, member, folder)
                 noted = time.monotonic()
-        _save(training, member, orders)
+        _save(training, member, digest, orders)
 
 
-def _resume(training: TwoStages, member: PlannedMember) -> None:
+def _resume(training: TwoStages, identity: dict[str, Any]) -> None:
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as directory:
-            state = read_checkpoint(UPath(directory, CHECKPOINT_FILE), training.hardware.device)
-        if state and state["recipe"] == member.written():  # an unfinished member's own settings may have been changed
+            state = read_checkpoint(UPath(directory, CHECKPOINT_FILE))
+        if state and state["identity"] == identity:  # an unfinished member's own settings may have been changed
             training.resume(state)
 
 
-def _report_checkpoint(training: TwoStages, member: PlannedMember, epoch: Epoch) -> None:
+def _report_checkpoint(training: TwoStages, identity: dict[str, Any], epoch: Epoch) -> None:
     with tempfile.TemporaryDirectory() as directory:
         checkpoint = None
         if training.team.rank == 0:
-            write_checkpoint(UPath(directory, CHECKPOINT_FILE), training.state_dict() | {"recipe": member.written()})
+            write_checkpoint(UPath(directory, CHECKPOINT_FILE), training.state_dict() | {"identity": identity})
             checkpoint = ray.train.Checkpoint.from_directory(directory)
         ray.train.report({"stage": max(training.histories), "epoch": epoch.epoch}, checkpoint)
 
 
 def _leave_note(training: TwoStages, member: PlannedMember, folder: RunFolder) -> None:
     if training.team.rank == 0:
-        with suppress(OSError):
+        with suppress(Exception):  # a note is not worth a retry
             write_bytes(note_path(folder, member), to_json(Note(training.hardware.name, training.histories)))
 
 
-def _save(training: TwoStages, member: PlannedMember, orders: Orders) -> None:
+def _save(training: TwoStages, member: PlannedMember, digest: str, orders: Orders) -> None:
     selected_epoch, logits = training.finish()
     if training.team.rank > 0:
         return
@@ -104,6 +106,7 @@ def _save(training: TwoStages, member: PlannedMember, orders: Orders) -> None:
         label=member.label,
         architecture=member.architecture,
         recipe=member.written(),
+        pretrained_digest=digest,
         seed=member.seed,
         stop_reason=training.stop_reason(training.last_stage) or "max_epochs",
         selected_stage=training.last_stage,

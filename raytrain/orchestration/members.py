@@ -19,9 +19,10 @@ from raytrain.orchestration.cluster import Cluster, cluster_for
 from raytrain.orchestration.member_worker import Note, note_path, train_member
 from raytrain.orchestration.process_group import OwnGroup
 from raytrain.orchestration.progress import Status
+from raytrain.orchestration.runtime import in_background
 from raytrain.orchestration.session import Session
 from raytrain.orchestration.shipping import Shipment
-from raytrain.orchestration.supervision import in_background, supervise
+from raytrain.orchestration.supervision import supervise
 from raytrain.orchestration.worker import OUT_OF_GPU_MEMORY, describe_failure, ends_the_run
 from raytrain.store.records import MemberRecord
 from raytrain.tracking import runs
@@ -106,7 +107,7 @@ class Members:
             if cause and ends_the_run(cause):
                 raise cause from None
             failure = describe_failure(cause or error)
-            if failure.startswith(OUT_OF_GPU_MEMORY) and (larger := self.requests[member.label].with_more_gpu()):
+            if failure == OUT_OF_GPU_MEMORY and (larger := self.requests[member.label].with_more_gpu()):
                 logger.warning(f"{member.label} ran out of GPU memory. Trying it again with {larger}.")
                 self.requests[member.label] = larger
                 self._train(member)
@@ -130,7 +131,7 @@ class Members:
             scaling_config=ray.train.ScalingConfig(
                 num_workers=self.workers, use_gpu=bool(request.gpus), resources_per_worker=request.resources
             ),
-            run_config=ray.train.RunConfig(
+            run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class
                 name=member.id,  # the same name and storage resume from the last checkpoint
                 storage_path=storage.path,
                 storage_filesystem=remote,
@@ -165,7 +166,7 @@ class Members:
     def _read_note(self, member: PlannedMember) -> Note | None:
         try:
             return _NOTES.validate_json(note_path(self.session.folder, member).read_bytes())
-        except OSError:
+        except Exception:  # there is none yet, or storage has a hiccup: neither is worth ending the run for
             return None
 
 

@@ -27,7 +27,9 @@ def check_reachable(folder: str, lock: str) -> None:
     path = locate(folder)
     try:
         is_there = (path / "_work" / "locks" / lock).exists()
-    except Exception:  # cloud SDKs have their own errors for missing credentials
+    except Exception as error:
+        if not isinstance(error, PermissionError) and "credentials" not in str(error).lower():
+            raise  # perhaps only a hiccup, which must not end the whole run
         is_there = False
     if not is_there:
         raise InputError(f"The worker on {socket.gethostname()} cannot reach {folder}. Give --out {REMEDY}.")

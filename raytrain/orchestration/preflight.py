@@ -40,14 +40,14 @@ def check_architectures(trials: Sequence[PlannedTrial], shape: Shape) -> dict[st
 
 def gather_weights(members: Sequence[PlannedMember]) -> dict[str, Path]:
     """Each member's pretrained weights as a local file. All that cannot be had are named together."""
-    from raytrain.models.pretrained import fetch_weights, published
+    from raytrain.models.pretrained import published
 
     for member in members:
         published(member.architecture)
     weights, problems = {}, []
     for member in members:
         try:
-            weights[member.label] = _own_file(member.weights) if member.weights else fetch_weights(member.architecture)
+            weights[member.label] = _weights_of(member)
         except InputError as error:
             problems.append(str(error))
     if problems:
@@ -65,11 +65,14 @@ def check_members(members: Sequence[PlannedMember], weights: dict[str, Path], sh
     return footprints
 
 
-def _own_file(name: str) -> Path:
-    path = Path(name).expanduser().absolute()
-    if not path.is_file():
-        raise InputError(f"There is no weights file {path}.")
-    return path
+def _weights_of(member: PlannedMember) -> Path:
+    from raytrain.models.pretrained import fetch_weights
+
+    if member.weights_file is None:
+        return fetch_weights(member.architecture)
+    if not member.weights_file.is_file():
+        raise InputError(f"There is no weights file {member.weights_file}.")
+    return member.weights_file
 
 
 @contextmanager

@@ -2,18 +2,24 @@
 
 import logging
 import os
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import ray
+from ray._private import auto_init_hook
 
+from raytrain.environment import environment_defaults
 from raytrain.errors import InputError
 from raytrain.files import cache_folder, is_local, redact
-from raytrain.orchestration.local import environment, local_ray
+from raytrain.orchestration.local import local_ray
 from raytrain.store import RunFolder
 
+RAY_THREAD = "raytrain-ray"
 RAY_LOGGERS = ("ray", "ray.tune", "ray.train", "ray.data", "py.warnings")
 LIBRARY_SWITCHES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints to stdout whatever the verbosity
@@ -30,11 +36,13 @@ LIBRARY_SWITCHES = {
 def connected(folder: RunFolder) -> Iterator[bool]:
     """The program's own Ray, else the cluster at `RAY_ADDRESS`, else a local one. Yields whether it is that last."""
     with ExitStack() as stack:
-        stack.enter_context(environment({k: v for k, v in LIBRARY_SWITCHES.items() if k not in os.environ}))
+        stack.enter_context(environment_defaults(LIBRARY_SWITCHES))
         stack.enter_context(_logging_to(_log_file(folder)))
         quiet = {"log_to_driver": False, "configure_logging": False}
         address = os.environ.get("RAY_ADDRESS", "local")
         is_own = not ray.is_initialized() and address in ("", "local")
+        if not ray.is_initialized():
+            stack.enter_context(_never_starting_by_itself())
         if is_own:
             stack.enter_context(local_ray(**quiet))
         elif not ray.is_initialized():
@@ -43,7 +51,34 @@ def connected(folder: RunFolder) -> Iterator[bool]:
         yield is_own
 
 
-def _attach(address: str, options: dict[str, bool]) -> None:
+@contextmanager
+def _never_starting_by_itself() -> Iterator[None]:
+    """A call from a thread that outlives the connection would otherwise start a new Ray, with none of our guards."""
+    before, auto_init_hook.enable_auto_connect = auto_init_hook.enable_auto_connect, False
+    try:
+        yield
+    finally:
+        callers = [thread for thread in threading.enumerate() if thread.name == RAY_THREAD]
+        for thread in callers:
+            thread.join(1 / len(callers))
+        auto_init_hook.enable_auto_connect = before and not any(thread.is_alive() for thread in callers)
+
+
+def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Unlike an executor's, this thread does not keep an interrupted program from ending."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=RAY_THREAD, daemon=True).start()
+    return future
+
+
+def _attach(address: str, options: dict[str, Any]) -> None:
     if "://" in address:
         raise InputError(
             f"RAY_ADDRESS is {address}, but raytrain must run on the cluster itself. Use "

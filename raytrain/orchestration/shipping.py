@@ -31,7 +31,7 @@ class Shipment:
     @classmethod
     def of(cls, source: Path) -> "Shipment":
         status = source.stat()
-        is_named_by_content = source.is_relative_to(cache_folder())
+        is_named_by_content = source.is_relative_to(cache_folder() / "pixels")
         identity = source.name if is_named_by_content else f"{source}:{status.st_size}:{status.st_mtime_ns}"
         name = hashlib.sha256(identity.encode()).hexdigest()[:32] + source.suffix
         return cls(source, ray.get_runtime_context().get_node_id(), status.st_size, name)

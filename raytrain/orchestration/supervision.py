@@ -4,14 +4,15 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 from raytrain.errors import InputError
 from raytrain.orchestration.progress import Progress, Status, duration
 from raytrain.orchestration.resources import Request
+from raytrain.orchestration.runtime import in_background
 from raytrain.orchestration.session import Session
 
 logger = logging.getLogger(__name__)
@@ -35,20 +36,6 @@ class Work(Protocol):
 
     def cancel(self) -> None:
         """Make `run` return soon."""
-
-
-def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    """Unlike an executor's, this thread does not keep an interrupted program from ending."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def supervise(work: Work, session: Session) -> None:

@@ -50,7 +50,7 @@ class _Relay(tune.Callback):
         self.events.put((trial.config["trial"], {"started": True}))
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
-        if result.get("failure", "").startswith(OUT_OF_GPU_MEMORY):
+        if result.get("failure") == OUT_OF_GPU_MEMORY:
             self.out_of_memory.append(trial.config["trial"])
         self.events.put((trial.config["trial"], result))
 
@@ -61,7 +61,7 @@ class _Relay(tune.Callback):
         self.events.put((trial.config["trial"], {"ended": True}))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        failure = f"its worker was lost {RETRIES + 1} times, as happens when memory runs out"
+        failure = f"its worker was lost {RETRIES + 1} times, as happens when memory runs out or CUDA fails"
         self.events.put((trial.config["trial"], {"failure": failure, "ended": True}))
 
 
@@ -81,7 +81,7 @@ class Sweep:
         self.relay = _Relay()
 
         records = session.folder.records(TrialRecord)
-        self.winners, self.recorded = Winners(session.folder, records.values()), set(records)
+        self.winners, self.recorded = Winners(session.folder, records.values(), spared=records), set(records)
         self.labels = rule_labels([*grid.stoppers, *(record.rule for record in records.values())])
         self.failures: dict[str, str] = {}
         self.running: dict[str, list[Epoch]] = {}

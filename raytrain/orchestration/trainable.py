@@ -46,7 +46,10 @@ class GridTrainable(tune.Trainable):
         except Exception as error:  # it would only recur in a retry; Tune retries when the process itself is lost
             if ends_the_run(error):
                 return {"done": True, "fatal": error.with_traceback(None)}
-            return {"done": True, "failure": describe_failure(error), "traceback": redact(traceback.format_exc())}
+            failure = describe_failure(error)
+            if "CUDA error" in failure:  # it spoils the process for every later trial, so Tune must replace that
+                raise
+            return {"done": True, "failure": failure, "traceback": redact(traceback.format_exc())}
 
 
 def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
@@ -62,7 +65,7 @@ def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
         torch.cuda.empty_cache()  # an earlier trial's blocks, which a neighbour on this card may need
     pixels = orders.pixels[settings.image_size].here()
     trial = Trial(planned.cell, rules, settings.grid, orders.splits, pixels, hardware)
-    if state := read_checkpoint(checkpoint, hardware.device):
+    if state := read_checkpoint(checkpoint):
         trial.resume(state)
     del state
 

@@ -19,7 +19,8 @@ from raytrain.store import RunFolder
 from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware, dedicate_process
 
-OUT_OF_GPU_MEMORY = "OutOfMemoryError"
+OUT_OF_GPU_MEMORY = "out of GPU memory"
+_SIGNS_OF_NO_GPU_MEMORY = ("CUDA out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def ends_the_run(error: BaseException | None) -> bool:
 
 
 def describe_failure(error: BaseException) -> str:
+    if any(sign in str(error) for sign in _SIGNS_OF_NO_GPU_MEMORY):
+        return OUT_OF_GPU_MEMORY
     return redact(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")[:300]
 
 
@@ -80,15 +83,13 @@ def write_checkpoint(path: UPath, state: dict[str, Any]) -> None:
     write_bytes(path, buffer.getvalue())
 
 
-def read_checkpoint(path: UPath, device: torch.device) -> dict[str, Any] | None:
+def read_checkpoint(path: UPath) -> dict[str, Any] | None:
     """None if there is none, or a damaged one: training from the start gives the same result."""
     if not path.exists():
         return None
     content = io.BytesIO(path.read_bytes())
     try:
-        state: dict[str, Any] = torch.load(content, map_location=device, weights_only=True)
-    except torch.OutOfMemoryError:
-        raise
+        state: dict[str, Any] = torch.load(content, map_location="cpu", weights_only=True)
     except Exception:
         return None
     return state

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from upath import UPath
 
 from raytrain.combining import COMBINERS, Combiner, SoftVote
@@ -31,9 +31,10 @@ class Catalog:
 
     @classmethod
     def read(cls, folder: UPath) -> "Catalog":
-        if not (folder / "models.json").exists():
-            raise InputError(f"{folder} holds no model. If it is a run that was cut short, run its command again.")
-        return TypeAdapter(cls).validate_json((folder / "models.json").read_bytes())
+        try:
+            return TypeAdapter(cls).validate_json((folder / "models.json").read_bytes())
+        except (FileNotFoundError, ValidationError) as error:
+            raise InputError(f"{folder} has no readable models.json. `raytrain report {folder}` writes it.") from error
 
     def write(self, folder: UPath) -> None:
         write_json(folder / "models.json", asdict(self))

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
 from raytrain.combining.combiners import Logits
@@ -40,8 +41,9 @@ def combination_of(folder: RunFolder, train: Logits, val: Logits) -> Combination
     ensemble, path = folder.settings.ensemble, folder.path / "combination.json"
     checksums = {member: float(np.abs(logits).sum(dtype=float)) for member, logits in val.items()}
     basis = json.dumps([checksums, ensemble.stack_epochs, ensemble.stack_learning_rate])
-    if path.exists() and (saved := TypeAdapter(Combination).validate_json(path.read_bytes())).basis == basis:
-        return saved
+    with suppress(FileNotFoundError, ValidationError):
+        if (saved := TypeAdapter(Combination).validate_json(path.read_bytes())).basis == basis:
+            return saved
     combination = _combine(folder, train, val, basis)
     write_bytes(path, to_json(combination))
     return combination

@@ -140,6 +140,10 @@ class RunFolder:
     def weights_path(self, unit: str) -> UPath:
         return self.path / "weights" / f"{unit}.safetensors"
 
+    def drop_checkpoints(self) -> None:
+        """Workers delete their own as they finish, unless they are killed at that moment."""
+        remove(self.work / "checkpoints")
+
     def failures(self) -> dict[str, str]:
         """Why each trial or member that failed in the latest attempt did."""
         path = self.path / "failures.json"

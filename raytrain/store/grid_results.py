@@ -1,6 +1,6 @@
 """A grid's tables and kept weights, derived from its records."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from math import inf, nan
@@ -51,18 +51,21 @@ def merit(record: TrialRecord, metric: SelectionMetric) -> tuple[bool, float, fl
 
 
 class Winners:
-    """The best `ok` cell so far of each architecture and rule. Only these keep their weights."""
+    """The best `ok` cell so far of each architecture and rule. Only these keep their weights.
 
-    def __init__(self, folder: RunFolder, records: Iterable[TrialRecord]) -> None:
-        self.folder, self.metric = folder, folder.settings.selection_metric
+    While a grid is being extended, `spared` are the earlier units, which `models.json` may still name.
+    """
+
+    def __init__(self, folder: RunFolder, records: Iterable[TrialRecord], spared: Container[str] = ()) -> None:
+        self.folder, self.spared, self.metric = folder, spared, folder.settings.selection_metric
         self.best: dict[tuple[str, Rule], TrialRecord] = {}
         losers = {loser.id for record in records if (loser := self._contest(record))}
         for path in list_files(folder.path / "weights"):
-            if path.stem in losers:
+            if path.stem in losers and path.stem not in spared:
                 remove(path)
 
     def add(self, record: TrialRecord) -> None:
-        if loser := self._contest(record):
+        if (loser := self._contest(record)) and loser.id not in self.spared:
             remove(self.folder.weights_path(loser.id))
 
     def _contest(self, record: TrialRecord) -> TrialRecord | None:

@@ -69,7 +69,7 @@ def locked(folder: RunFolder) -> Iterator[str]:
 
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
-            with suppress(OSError):
+            with suppress(Exception):  # whatever storage says now, the next renewal may get through
                 write_json(claim, asdict(replace(holder, renewed=time.time())))
 
     renewing = threading.Thread(target=renew, name="raytrain-lock", daemon=True)
@@ -79,7 +79,8 @@ def locked(folder: RunFolder) -> Iterator[str]:
     finally:
         released.set()
         renewing.join()
-        claim.write_bytes(b"null")  # in place, which works on a full disk too
+        with suppress(Exception):  # then the lock lapses by itself
+            claim.write_bytes(b"null")  # in place, which works on a full disk too
 
 
 def is_held(folder: RunFolder, name: str) -> bool:

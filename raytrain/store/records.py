@@ -44,7 +44,7 @@ class MemberRecord:
     label: str
     architecture: str
     recipe: dict[str, Any]
-    """As in a settings file, with `name` and `weights`."""
+    """As in a settings file, with `name`."""
     seed: int
     stop_reason: str
     selected_stage: int
@@ -55,6 +55,8 @@ class MemberRecord:
     histories: dict[int, list[Epoch]]
     """By stage."""
     fold: int = 0
+    pretrained_digest: str = ""
+    """SHA-256 of the file of pretrained weights."""
 
     @property
     def id(self) -> str:

@@ -1,5 +1,6 @@
 """Making a run folder, or checking that a command may continue one."""
 
+import logging
 import os
 import platform
 import re
@@ -17,9 +18,11 @@ from raytrain.config.changes import differences, identity
 from raytrain.config.plan import plan_members
 from raytrain.data import Dataset
 from raytrain.errors import InputError
-from raytrain.files import Place, list_files, locate, redact, write_bytes, write_csv, write_json
+from raytrain.files import Place, file_digest, list_files, locate, redact, write_bytes, write_csv, write_json
 from raytrain.store.folder import FORMAT_VERSION, RunFolder, RunInfo
 from raytrain.store.records import MemberRecord
+
+logger = logging.getLogger(__name__)
 
 LIBRARIES = ("torch", "torchvision", "timm", "ray", "mlflow", "numpy", "pandas", "scipy", "scikit-learn", "pillow")
 SPLIT_COLUMNS = ["path", "label", "group", "fold", "split", "reason"]
@@ -67,6 +70,8 @@ def start(folder: RunFolder, job: Job, settings: Settings, dataset: Dataset, sou
         write_csv(folder.path / "splits.csv", dataset.table[SPLIT_COLUMNS])
         write_json(folder.path / "audit.json", dataset.audit)
     else:
+        if upgrades := differences(folder.info.versions, info.versions):
+            logger.warning(f"The run began under other versions, which run.json keeps: {'; '.join(upgrades)}.")
         info = replace(folder.info, command=info.command)
     written = yaml.safe_dump(settings.written(job), sort_keys=False, allow_unicode=True)
     write_bytes(folder.path / "config.yaml", written.encode())
@@ -82,12 +87,14 @@ def _changes(folder: RunFolder, job: Job, settings: Settings) -> list[str]:
     changes = differences(identity(folder.settings, job), identity(settings, job))
     if changes or job == "grid":
         return changes
-    return [
-        f"{member.label}'s {change}"
-        for member in plan_members(settings)
-        if folder.has_record(member.id)
-        for change in differences(folder.record(MemberRecord, member.id).recipe, member.written())
-    ]
+    for member in plan_members(settings):
+        if folder.has_record(member.id):
+            record = folder.record(MemberRecord, member.id)
+            changes += [f"{member.label}'s {change}" for change in differences(record.recipe, member.written())]
+            weights = member.weights_file
+            if weights and weights.is_file() and file_digest(weights) != record.pretrained_digest:
+                changes.append(f"{member.label} started from other weights than {weights}")
+    return changes
 
 
 def _check_data(folder: RunFolder, dataset: Dataset) -> None:

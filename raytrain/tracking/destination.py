@@ -29,7 +29,8 @@ class Destination:
             return cls(SQLITE + os.path.abspath(uri.removeprefix(SQLITE)))
         if uri.startswith("file:") or (uri and "://" not in uri and uri != "databricks"):
             raise InputError(
-                f"MLFLOW_TRACKING_URI is {uri}, but MLflow needs a server (http://HOST:PORT) or a database "
+                "MLFLOW_TRACKING_URI names a folder or lacks its scheme: MLflow needs a server (http://HOST:PORT) "
+                "or a database "
                 "(sqlite:///FILE). Unset it to log beside the run folder."
             )
         if not uri and not is_local(run):
@@ -43,7 +44,7 @@ class Destination:
     @property
     def artifact_location(self) -> str | None:
         """Beside a database file, where MLflow would use the working folder. A server chooses its own."""
-        return self.database and (self.database.parent / "mlartifacts").as_uri()
+        return (self.database.parent / "mlartifacts").as_uri() if self.database else None
 
     def serve_ui(self, port: int) -> NoReturn:
         """Become MLflow's UI, on loopback."""

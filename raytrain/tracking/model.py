@@ -47,7 +47,7 @@ def save_model(folder: RunFolder, name: str, path: Path) -> None:
             data_path=data.path,
             code_paths=[str(Path(__file__).parents[1])],
             pip_requirements=requirements,
-            signature=ModelSignature(Schema([ColSpec("string", "image")]), Schema(outputs)),
+            signature=ModelSignature(Schema([ColSpec("string", "image")]), Schema([*outputs])),
         )
 
 

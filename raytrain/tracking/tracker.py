@@ -2,19 +2,29 @@
 
 import logging
 import threading
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from raytrain.environment import environment_defaults
 from raytrain.files import redact
 from raytrain.store import RunFolder
 from raytrain.tracking.destination import Destination
 from raytrain.tracking.runs import PARENT, MirroredRun
 
+if TYPE_CHECKING:
+    from raytrain.tracking.writer import Writer
+
 logger = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_ROUNDS = 2
-LONGEST_PAUSE = 30
-GRACE_SECONDS, GRACE_PER_RUN, GRACE_PER_MODEL = 30, 0.5, 300
+SECONDS_BETWEEN_ROUNDS, LONGEST_PAUSE = 2, 30
+GRACE_SECONDS, GRACE_PER_RUN, GRACE_FOR_FILES = 30, 0.5, 600
 """How long the end of a command waits for a server that answers, but slowly."""
+MLFLOW_SWITCHES = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # by default a dead server blocks each call for four minutes
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
 
 
 class Tracker:
@@ -23,17 +33,23 @@ class Tracker:
     def __init__(self, destination: Destination, folder: RunFolder) -> None:
         self.destination, self.folder = destination, folder
         self._pending: dict[str, MirroredRun] = {}
-        self._guard, self._wake = threading.Lock(), threading.Event()
+        self._with_files: dict[str, MirroredRun] = {}
+        self._guard, self._wake, self._only_files_left = threading.Lock(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._write_rounds, name="raytrain-mlflow", daemon=True)
         self._is_ending = self._is_closing = self._is_complete = False
         self._problem: str | None = None
+        self._restore = ExitStack()
 
     def __enter__(self) -> "Tracker":
+        self._restore.enter_context(environment_defaults(MLFLOW_SWITCHES))
+        library = logging.getLogger("mlflow")
+        self._restore.callback(library.setLevel, library.level or logging.INFO)
         return self
 
     def mirror(self, *runs: MirroredRun) -> None:
         with self._guard:
             self._pending.update({run.key: run for run in runs})
+            self._with_files.update({run.key: run for run in runs if run.files})
         if self._thread.ident is None:
             self._thread.start()
 
@@ -47,17 +63,17 @@ class Tracker:
         self._wake.set()
 
     def __exit__(self, *_: object) -> None:
-        if self._thread.ident is None:
-            return
-        with self._guard:
-            pending = list(self._pending.values())
-        self.end_running()
-        self._is_closing = True
-        self._wake.set()
-        grace = GRACE_SECONDS + sum(GRACE_PER_MODEL if run.model else GRACE_PER_RUN for run in pending)
-        self._thread.join(grace)
-        with self._guard:
-            self._pending.clear()
+        with self._restore:
+            if self._thread.ident is None:
+                return
+            self.end_running()
+            self._is_closing = True
+            self._wake.set()
+            if self._only_files_left.wait(GRACE_SECONDS + GRACE_PER_RUN * len(self._pending)):
+                self._thread.join(GRACE_FOR_FILES)
+            with self._guard:
+                self._pending.clear()
+                self._with_files.clear()
         if not self._is_complete:
             logger.warning(
                 f"MLflow at {self.destination} lacks part of this run ({self._problem or 'it is slow'}). "
@@ -67,40 +83,40 @@ class Tracker:
     def _write_rounds(self) -> None:
         from raytrain.tracking.writer import Writer
 
-        writer, pause = None, SECONDS_BETWEEN_ROUNDS
-        while True:
+        writer, pause, is_last = None, SECONDS_BETWEEN_ROUNDS, False
+        while not is_last:
             self._wake.clear()
             is_last = self._is_closing
             try:
                 writer = writer or Writer(self.destination, self.folder)
-                if self._is_ending and not is_last:
-                    writer.end_running()
-                for run in self._waiting():
-                    if self._pending.get(run.key) is run:
-                        writer.write(run)
-                        self._written(run)
-                if self._is_ending:
-                    writer.end_running()
-                self._is_complete, self._problem, pause = is_last, None, SECONDS_BETWEEN_ROUNDS
+                self._write_round(writer, is_last)
+                self._problem, pause = None, SECONDS_BETWEEN_ROUNDS
             except Exception as error:
                 # A call that failed may still have taken effect, so the next writer reads the store anew.
                 writer, pause = None, min(2 * pause, LONGEST_PAUSE)
-                self._report(error, is_last)
-            if is_last:
-                return
-            self._wake.wait(pause)
+                if not self._problem and not is_last:
+                    logger.warning(
+                        f"Cannot log to MLflow at {self.destination}. Training goes on; logging will catch up."
+                    )
+                self._problem = redact(" ".join(str(error).split()))[:160]
+            self._wake.wait(0 if is_last else pause)
+        self._only_files_left.set()
 
-    def _waiting(self) -> list[MirroredRun]:
-        """The parent first, since its children name it."""
+    def _write_round(self, writer: "Writer", is_last: bool) -> None:
+        if self._is_ending and not is_last:
+            writer.end_running()
         with self._guard:
-            return sorted(self._pending.values(), key=lambda run: run.key != PARENT)
-
-    def _written(self, run: MirroredRun) -> None:
-        with self._guard:
+            waiting = sorted(self._pending.values(), key=lambda run: run.key != PARENT)  # children name their parent
+        for run in waiting:
             if self._pending.get(run.key) is run:
-                del self._pending[run.key]
-
-    def _report(self, error: Exception, is_last: bool) -> None:
-        if not self._problem and not is_last:
-            logger.warning(f"Cannot log to MLflow at {self.destination}. Training goes on, and logging will catch up.")
-        self._problem = redact(" ".join(str(error).split()))[:160]
+                writer.write(run)
+                with self._guard:
+                    if self._pending.get(run.key) is run:
+                        del self._pending[run.key]
+        if self._is_ending:
+            writer.end_running()
+        if is_last:  # files go last, so that one that the server refuses costs nothing else
+            self._only_files_left.set()
+            for run in list(self._with_files.values()):
+                writer.upload(run)
+            self._is_complete = True

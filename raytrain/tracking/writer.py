@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -17,12 +16,7 @@ from raytrain.tracking.destination import Destination
 from raytrain.tracking.runs import CURVES, PARENT, MirroredRun
 
 FOLDER_TAG, KEY_TAG, VERSION_TAG = "raytrain.folder_id", "raytrain.key", "raytrain.version"
-PATIENCE = {  # by default a dead server blocks each call for four minutes
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
+FILES_TAG = "raytrain.files_version"
 
 
 @dataclass
@@ -32,6 +26,7 @@ class _Stored:
     id: str
     status: str = "RUNNING"
     version: str | None = None
+    files_version: str | None = None
     latest: dict[str, float] = field(default_factory=dict)
     last_steps: dict[str, int] = field(default_factory=dict)
     """By curve, as far as known."""
@@ -39,9 +34,7 @@ class _Stored:
 
 class Writer:
     def __init__(self, destination: Destination, folder: RunFolder) -> None:
-        os.environ.update(PATIENCE | {name: os.environ[name] for name in PATIENCE if name in os.environ})
-        for library in ("mlflow", "alembic"):
-            logging.getLogger(library).setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
         self.folder, self.client = folder, MlflowClient(destination.uri)
         name = folder.settings.tracking.experiment
         found = self.client.get_experiment_by_name(name)
@@ -58,7 +51,7 @@ class Writer:
             for run in runs:
                 tags = run.data.tags
                 stored[tags[KEY_TAG]] = _Stored(
-                    run.info.run_id, run.info.status, tags.get(VERSION_TAG), run.data.metrics
+                    run.info.run_id, run.info.status, tags.get(VERSION_TAG), tags.get(FILES_TAG), run.data.metrics
                 )
             if not (page := runs.token):
                 return stored
@@ -66,8 +59,6 @@ class Writer:
     def write(self, run: MirroredRun) -> None:
         stored, version = self.stored.get(run.key) or self._create(run), run.version
         if stored.version != version:
-            if run.files or run.model:
-                self._upload(run, stored)
             if run.key == PARENT and stored.version is None:
                 self.client.log_inputs(stored.id, [DatasetInput(self._dataset())])
             params = [Param(name, str(value)) for name, value in run.params.items()] if stored.version is None else []
@@ -80,6 +71,23 @@ class Writer:
             self.client.log_batch(stored.id, tags=[RunTag(name, str(value)) for name, value in tags.items()])
             stored.version = version
         self._set_status(stored, run.status)
+
+    def upload(self, run: MirroredRun) -> None:
+        """The files and the model of a run that has been written."""
+        stored, version = self.stored[run.key], run.version
+        if stored.files_version == version:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in run.files.items():
+                Path(scratch, name).write_bytes(content)
+            self.client.log_artifacts(stored.id, scratch)
+            if run.model:
+                from raytrain.tracking.model import save_model
+
+                save_model(self.folder, run.model, Path(scratch, "model"))
+                self.client.log_artifacts(stored.id, f"{scratch}/model", "model")
+        self.client.set_tag(stored.id, FILES_TAG, version)
+        stored.files_version = version
 
     def end_running(self) -> None:
         for stored in self.stored.values():
@@ -115,16 +123,6 @@ class Writer:
                 if epoch.epoch > stored.last_steps.get(name, -1) and math.isfinite(getattr(epoch, name))
             ]
         return points
-
-    def _upload(self, run: MirroredRun, stored: _Stored) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, content in run.files.items():
-                Path(scratch, name).write_bytes(content)
-            if run.model:
-                from raytrain.tracking.model import save_model
-
-                save_model(self.folder, run.model, Path(scratch, "model"))
-            self.client.log_artifacts(stored.id, scratch)
 
     def _dataset(self) -> Dataset:
         """The data set by its last name and its fingerprint, without the path to it."""

@@ -1,5 +1,6 @@
 """Labelled inputs, fetched a batch at a time."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-RESIDENT_SHARE_OF_GPU = 0.125
+RESIDENT_SHARE_OF_GPU = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,17 @@ class Examples:
 
     @classmethod
     def held(cls, inputs: torch.Tensor, targets: torch.Tensor) -> "Examples":
-        return cls(inputs.to(targets.device).__getitem__, targets)
+        return cls.of_rows(_placed(inputs, targets.device), torch.arange(len(inputs)), targets)
+
+    @classmethod
+    def of_rows(cls, inputs: torch.Tensor, rows: torch.Tensor, targets: torch.Tensor) -> "Examples":
+        """`inputs` are on the targets' device, or on the CPU."""
+        rows = rows.to(inputs.device)
+
+        def fetch(positions: torch.Tensor) -> torch.Tensor:
+            return inputs.index_select(0, rows[positions.to(rows.device)]).to(targets.device, non_blocking=True)
+
+        return cls(fetch, targets)
 
     def positions(self) -> torch.Tensor:
         return torch.arange(len(self), device=self.targets.device)
@@ -46,20 +57,19 @@ class Splits:
     def examples(self, split: str, pixels: Path, device: torch.device) -> Examples:
         """`split` may join several, as `train+val` does."""
         chosen = np.concatenate([self.rows[name] for name in split.split("+")])
-        images = _open_pixels(pixels, device)
-        rows = torch.tensor(chosen, device=images.device)
-
-        def fetch(positions: torch.Tensor) -> torch.Tensor:
-            return images.index_select(0, rows[positions.to(rows.device)]).to(device, non_blocking=True)
-
-        return Examples(fetch, torch.tensor(self.targets[chosen], device=device))
+        targets = torch.tensor(self.targets[chosen], device=device)
+        return Examples.of_rows(_open_pixels(pixels, device), torch.tensor(chosen), targets)
 
 
 @lru_cache(maxsize=2)
 def _open_pixels(path: Path, device: torch.device) -> torch.Tensor:
-    """The cache mapped into memory, where all of a node's workers share it, or copied to a GPU that has room."""
-    mapped = np.load(path, mmap_mode="r")
-    images = torch.from_dlpack(mapped)  # type: ignore[attr-defined]
-    if device.type == "cuda" and mapped.nbytes < RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
-        return images.to(device)
-    return images
+    """The cache mapped into memory, where all of a node's workers share it."""
+    with warnings.catch_warnings(action="ignore"):  # that the array is read-only
+        return _placed(torch.from_numpy(np.load(path, mmap_mode="r")), device)
+
+
+def _placed(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copied to a GPU that has ample room, and otherwise left where it is."""
+    if device.type == "cuda" and inputs.nbytes < RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
+        return inputs.to(device)
+    return inputs

@@ -37,7 +37,7 @@ class Hardware:
         if self.precision in _HALF_TYPES:
             return torch.autocast(self.device.type, _HALF_TYPES[self.precision])
         if self.device.type == "cuda":  # cuDNN would otherwise round fp32 to TF32
-            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+            return torch.backends.cudnn.flags(enabled=True, benchmark=torch.backends.cudnn.benchmark, allow_tf32=False)
         return nullcontext()
 
 
@@ -53,6 +53,7 @@ def dedicate_process(threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # in backward passes too
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor goes back to the kernel when freed, and is faulted in again a step later.
         libc = ctypes.CDLL(None)

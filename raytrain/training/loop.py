@@ -13,7 +13,7 @@ from raytrain.training.hardware import Hardware
 from raytrain.training.recipes import Recipe, derive_seed
 from raytrain.training.team import SOLO, Team
 
-INFERENCE_BATCH = {"cpu": 32, "cuda": 256}
+INFERENCE_BATCH = {"cpu": 32, "cuda": 64}
 
 Weights = dict[str, torch.Tensor]
 
@@ -26,7 +26,7 @@ class Learner:
     ) -> None:
         self.model, self.hardware, self.team, self.batch_size = model, hardware, team, recipe.batch_size
         self.replica = team.wrap(model)
-        self.optimizer = _optimizer(model, recipe)
+        self.optimizer = _optimizer(model, recipe, hardware)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         counts = class_counts.float()
         self.class_weights = counts.mean() / counts if recipe.class_weights == "balanced" else torch.ones_like(counts)
@@ -101,10 +101,12 @@ def snapshot(model: nn.Module) -> Weights:
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
-def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(model: nn.Module, recipe: Recipe, hardware: Hardware) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
+        # Fused, its momentum stays uninitialised if the gradient scaler skips the first step.
+        fused = hardware.precision != "fp16"
         return torch.optim.SGD(
-            model.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True
+            model.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=fused
         )
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return adam(model.parameters(), weight_decay=recipe.weight_decay, fused=True)

@@ -76,7 +76,8 @@ def test_a_bad_setting_gets_one_line_that_names_it(assignment, message):
     ("text", "message"),
     [
         ("seed: 1\nseed: 2", "seed is set twice"),
-        ("grid:\n\tpaired: no", "line 2"),
+        ("grid:\n\tpaired: no", "line 2.*has a tab"),
+        ("grid:\n\xa0\xa0paired:\xa0no\nseed: 1: 2", "no-break space"),
         ("seed:1", "space after each colon"),
     ],
 )

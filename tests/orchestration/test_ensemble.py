@@ -142,6 +142,12 @@ def test_adding_a_member_trains_only_that_one_and_recombines(ensemble, manifest,
     changed["ensemble"]["members"][2]["head_epochs"] = 9
     with pytest.raises(raytrain.InputError, match="test_byobnet's head_epochs was 3 and is now 9"):
         raytrain.run_ensemble(manifest, changed, out=copy)
+    other_weights = ensemble_config(weights, MEMBERS)
+    other_weights["ensemble"]["members"][0]["weights"] = shutil.copy(
+        weights / "test_byobnet.safetensors", tmp_path / "test_resnet.safetensors"
+    )
+    with pytest.raises(raytrain.InputError, match="test_resnet started from other weights"):
+        raytrain.run_ensemble(manifest, other_weights, out=copy)
 
 
 def test_permuting_the_test_labels_changes_no_choice(ensemble, weights, tmp_path):

@@ -92,6 +92,16 @@ def test_mlflow_mirrors_every_row_and_holds_no_file_name_or_patient(grid):
         assert b"CNV-70" not in path.read_bytes()
 
 
+def test_files_that_mlflow_cannot_take_cost_no_run_and_are_filled_in_later(copy):
+    (copy.parent / "mlartifacts").write_text("a file, where MLflow needs a folder")
+    raytrain.rebuild_report(copy)
+    assert_mirrored(store_of(copy), copy)
+    (copy.parent / "mlartifacts").unlink()
+    raytrain.rebuild_report(copy)
+    client, parent, _ = mlflow_runs(store_of(copy), copy.name)
+    assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
+
+
 def test_running_again_trains_nothing_and_logs_nothing_twice(grid, scans):
     before = {path.name: path.stat().st_mtime_ns for path in (grid.folder / "records").iterdir()}
     again = raytrain.run_grid(scans, grid_config(), out=grid.folder)

@@ -92,3 +92,14 @@ def test_recomputed_statistics_are_the_samples_with_dropout_off():
     recompute_statistics(model, Examples.held(inputs, torch.zeros(256)), CPU)
     torch.testing.assert_close(model[1].running_mean, inputs.mean(0))
     torch.testing.assert_close(model[1].running_var, inputs.var(0), rtol=0.03, atol=0)
+
+
+def test_sgd_in_fp16_survives_a_first_step_that_the_scaler_skips():
+    torch.manual_seed(0)
+    inputs, targets, layer = 100 * torch.randn(8, 64), torch.arange(8) % 2, nn.Linear(64, 2)
+    learner = Learner(layer, Recipe(optimizer="sgd"), targets.bincount(), Hardware.choose("cpu", "fp16"))
+    for seed in range(20):
+        torch.full((2, 64), 1e30)  # leaves this behind for the next allocation
+        learner.train_epoch(Examples.held(inputs, targets), 1e-4, seed)
+    assert learner.scaler.get_scale() < 2**16
+    assert layer.weight.abs().max() < 1
