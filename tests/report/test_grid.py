@@ -88,8 +88,8 @@ def test_a_large_test_set_gives_a_verdict_against_the_margin_set(tmp_path):
     folder = start_run(tmp_path / "run", "grid", {"grid": grid, "report": {"margin": 0.015}}, images_per_split=1500)
     opening = answer(reported(fill_grid(folder)))
     assert list(table(folder, "comparison").verdict) == ["non-inferior", "inferior"]
-    assert "For octnet it is non-inferior: it loses less than 1.5 points" in opening
-    assert "For octnet it is inferior" in opening
+    assert "For octnet the rule is non-inferior: it loses less than 1.5 points" in opening
+    assert "For octnet the rule is inferior" in opening
     assert "significantly shorter for octnet" in opening
 
 

@@ -10,9 +10,9 @@ from raytrain.store import RunFolder
 from raytrain.store.grid_results import GridResult
 
 VERDICTS = {
-    "non-inferior": "For {names} it is non-inferior: it loses less than {margin} of accuracy.",
-    "inferior": "For {names} it is inferior: it loses more than {margin} of accuracy.",
-    "inconclusive": "For {names} the data cannot tell whether it stays within {margin} of the baseline's accuracy.",
+    "non-inferior": "For {names} the rule is non-inferior: it loses less than {margin} of accuracy.",
+    "inferior": "For {names} the rule is inferior: it loses more than {margin} of accuracy.",
+    "inconclusive": "For {names} the data cannot tell whether the rule loses less than {margin} of accuracy.",
 }
 
 
@@ -44,7 +44,13 @@ def _about_rule(rows: pd.DataFrame) -> list[str]:
         f"({number(mean.epochs)} against {number(mean.baseline_epochs)}), and test accuracy changed by "
         f"{points(mean.accuracy_change)} points ({percent(mean.accuracy)} against {percent(mean.baseline_accuracy)})."
     )
-    return [overall, sentences(*_verdicts(rows), _significance(rows))]
+    return [overall, sentences(_spread(paired), *_verdicts(rows), _significance(rows))]
+
+
+def _spread(rows: pd.DataFrame) -> str:
+    ends = rows.sort_values("accuracy_change", kind="stable").iloc[[0, -1]]
+    worst, best = (f"{points(row.accuracy_change)} points for {row.architecture}" for row in ends.itertuples())
+    return when(ends.accuracy_change.map(points).nunique() > 1, f"The change ranges from {worst} to {best}.")
 
 
 def _names(rows: pd.DataFrame, chosen: pd.Series) -> str:

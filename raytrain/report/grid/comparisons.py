@@ -42,7 +42,8 @@ def _forest(comparison: pd.DataFrame) -> Picture:
     names = [f"{short(row.architecture)}, {short(row.stopper)}" for row in comparison.itertuples()]
     epochs.set_yticks(range(len(names)), names)
     epochs.set_xlabel(f"Epochs saved against {short(baseline)} (%)")
-    epochs.set_xlim(left=max(epochs.get_xlim()[0], 100 * min(comparison.epoch_reduction.min() - 0.2, -1)))
+    lowest = 100 * min(comparison.epoch_reduction.min() - 0.2, -1)  # few pairs can give a vast interval
+    epochs.set_xlim(*np.clip(epochs.get_xlim(), lowest, 105))
     accuracy.set_xlabel("Change in test accuracy (points)")
     line = accuracy.axvline(-100 * margin, color=COLOURS[1], linestyle="--", linewidth=1)
     marks = [(verdict, key(colour, marker=marker)) for verdict, (colour, marker) in VERDICT_MARKS.items()]
