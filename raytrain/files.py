@@ -57,7 +57,7 @@ def redact(text: str) -> str:
 def list_files(folder: UPath) -> list[UPath]:
     try:
         return sorted(folder.iterdir(), key=str)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):  # the second is how a bucket says the first
         return []
 
 

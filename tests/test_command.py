@@ -59,6 +59,7 @@ def test_a_grid_stays_on_this_machine_prints_calmly_and_shows_in_the_ui(scans, t
     assert len(command.stderr.splitlines()) < 12
     assert not re.search(r"\x1b|INFO|Warning|pid=", command.stdout + command.stderr)
     assert (run / "report.html").exists()
+    assert "Started a local Ray instance" in (run / "_work/ray.log").read_text()
     port = free_port()
     with raytrain("ui", "--port", port, cwd=tmp_path) as ui:
         url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=raytrain"

@@ -42,7 +42,7 @@ def main() -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail("The disk is full. Free some space and run the same command again: it continues.", UNFINISHED)
-        _fail(str(error), BAD_INPUT)
+        _fail(str(error) if error.strerror else f"{type(error).__name__}: {error}", BAD_INPUT)
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in CLOUD_LIBRARIES:
             raise
@@ -160,12 +160,14 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Open MLflow's UI on the store that the runs logged to."""
+    from raytrain.config.schema import TrackingSettings
     from raytrain.files import locate, redact
     from raytrain.store import RunFolder
     from raytrain.tracking import Destination
 
-    destination = Destination.of(RunFolder.open(run).path if run else locate("runs") / "any")
+    folder = RunFolder.open(run) if run else None
+    destination = Destination.of(folder.path if folder else locate("runs") / "any")
     if destination.uri.startswith("http"):
         print(redact(destination.uri))
     else:
-        destination.serve_ui(port)
+        destination.serve_ui(port, (folder.settings.tracking if folder else TrackingSettings()).experiment)

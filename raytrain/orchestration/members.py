@@ -111,8 +111,8 @@ class Members:
                 logger.warning(f"{member.label} ran out of GPU memory. Trying it again with {larger}.")
                 self.requests[member.label] = larger
                 self._train(member)
-            elif cause is None and may_start_afresh and "snapshot" in str(error).lower():
-                logger.warning(f"Ray Train cannot read its record of {member.label}'s checkpoints. Starting it afresh.")
+            elif may_start_afresh and getattr(error, "actor_init_failed", False):
+                logger.warning(f"Ray Train cannot resume {member.label} from its checkpoints. Starting it afresh.")
                 remove(checkpoints)
                 self._train(member, may_start_afresh=False)
             else:

@@ -38,7 +38,7 @@ def connected(folder: RunFolder) -> Iterator[bool]:
     with ExitStack() as stack:
         stack.enter_context(environment_defaults(LIBRARY_SWITCHES))
         stack.enter_context(_logging_to(_log_file(folder)))
-        quiet = {"log_to_driver": False, "configure_logging": False}
+        quiet = {"log_to_driver": False}
         address = os.environ.get("RAY_ADDRESS", "local")
         is_own = not ray.is_initialized() and address in ("", "local")
         if not ray.is_initialized():

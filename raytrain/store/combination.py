@@ -76,7 +76,9 @@ def _combine(folder: RunFolder, train: Logits, val: Logits, basis: str) -> Combi
         seed=settings.seed,
     )
     combiners = {name: vote for name, (vote, _) in votes.items()} | {stack.name: stack}
-    candidates = {member: SoftVote([member]) for member in members} | combiners
+    # A vote of one is that member, with coarser probabilities at best.
+    real = {name: combiner for name, combiner in combiners.items() if len(combiner.members) > 1}
+    candidates = {member: SoftVote([member]) for member in members} | real
 
     def merit(name: str) -> tuple[float, float, int]:
         candidate = candidates[name]

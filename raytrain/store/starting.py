@@ -41,6 +41,8 @@ def default_folder(job: Job, data: Place, config: Config) -> UPath:
 
 def check_settings(folder: RunFolder, job: Job, settings: Settings) -> None:
     """Refuse a folder that is not a run's, or one whose work was done under another recipe."""
+    if folder.path.is_file():
+        raise InputError(f"{folder.path} is a file. Give --out a folder.")
     if not folder.exists():
         others = [path for path in list_files(folder.path) if path.name != "_work" and not path.name.startswith(".")]
         if others and not (folder.work / BEING_MADE).exists():

@@ -46,12 +46,17 @@ class Destination:
         """Beside a database file, where MLflow would use the working folder. A server chooses its own."""
         return (self.database.parent / "mlartifacts").as_uri() if self.database else None
 
-    def serve_ui(self, port: int) -> NoReturn:
+    def serve_ui(self, port: int, experiment: str) -> NoReturn:
         """Become MLflow's UI, on loopback."""
         if self.database and not self.database.exists():
             raise InputError(
                 f"There is no MLflow store at {self.database}. Name a run folder, or train something first."
             )
+        from mlflow import MlflowClient
+
+        found = MlflowClient(self.uri).get_experiment_by_name(experiment)
+        page = f"#/experiments/{found.experiment_id}/runs?workflowType=machine_learning" if found else ""
+        print(f"http://127.0.0.1:{port}/{page}", flush=True)  # MLflow's own start page shows traces, not runs
         os.environ["MLFLOW_BACKEND_STORE_URI"] = self.uri  # not an argument, which every user of the machine can read
         os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
         options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]

@@ -34,7 +34,7 @@ class _Stored:
 
 class Writer:
     def __init__(self, destination: Destination, folder: RunFolder) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # the tracker reports errors, once
         self.folder, self.client = folder, MlflowClient(destination.uri)
         name = folder.settings.tracking.experiment
         found = self.client.get_experiment_by_name(name)

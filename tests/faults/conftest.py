@@ -31,7 +31,7 @@ def undisturbed(job, data, config, worker, folder):
 def grid(scans, tmp_path_factory):
     stoppers = [{"rule": "fixed", "epochs": 10}, "entropy", {"rule": "patience", "patience": 2}]
     config = grid_config(architectures=[SLOW], learning_rates=[0.003, 0.01, 0.03], stoppers=stoppers, max_epochs=10)
-    return undisturbed("grid", scans, config, "ray::GridTrainable", tmp_path_factory.mktemp("grid"))
+    return undisturbed("grid", scans, config, r"ray::\w+Trainable", tmp_path_factory.mktemp("grid"))
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import yaml
 from upath import UPath
 
 from tests.support.cluster import JobServer, confined, job_server
-from tests.support.processes import ROOT, Command, answers, free_port, mlflow_server, serving, settings_file, wait_until
+from tests.support.processes import ROOT, Command, free_port, mlflow_server, serving, settings_file, wait_until
 from tests.support.runs import assert_mirrored, assert_same_tables, grid_config, mlflow_runs
 
 slow = pytest.mark.slow
@@ -47,7 +47,7 @@ def cluster(s3, tracking, caches):
 
 
 def assert_no_workers_left(cluster):
-    wait_until(lambda: not any(cluster.owner.named(title) for title in ("ray::Grid", "Train", "-m raytrain")), 60)
+    wait_until(lambda: not cluster.owner.named(r"ray::\w*(Train|Synchronization|PlacementGroup|JobSupervisor)"), 60)
 
 
 def test_a_job_from_a_checkout_reads_and_writes_s3_and_logs_to_the_server(experiment, cluster, s3, tracking, caches):
@@ -177,9 +177,9 @@ def test_the_autoscaler_adds_gpu_workers_from_zero_and_removes_them(grid, tmp_pa
         server = JobServer(head, f"http://127.0.0.1:{dashboard}", confinement)
 
         def workers():
-            return len(head.named("raylet/raylet")) - 1
+            return len(head.named(".*/raylet$")) - 1
 
-        head.wait_for(lambda: answers(f"{server.url}/api/healthz") and workers() == 0)
+        head.wait_for(lambda: "Ray runtime started" in head.stdout and workers() == 0)
         time.sleep(5)
         assert workers() == 0
         with server.submit(*grid.words, "--out", tmp_path / "run") as submitted:

@@ -172,7 +172,7 @@ def test_two_workers_train_many_classes_and_count_each_image_once(weights, tmp_p
         "precision": "fp32"
     }
     result = raytrain.run_ensemble(manifest, config, out=tmp_path / "run")
-    assert list(result.members.workers) == [2]
+    assert (list(result.members.workers), result.recommended) == ([2], MEMBERS[0])
     count = len(RunFolder.open(result.folder).images_in("train"))
     assert count % 2
     hits = count * result.epochs.train_accuracy

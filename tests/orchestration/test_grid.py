@@ -168,6 +168,7 @@ def test_dead_and_failed_trials_stay_in_the_tables_and_never_end_the_grid(scans,
     assert result.trials.stop_reason[4] == "ZeroDivisionError: division by zero"
     assert (list(result.comparison.pairs), list(result.comparison.failures)) == ([0, 0, 0, 1], [1, 1, 1, 0])
     assert not result.is_complete
+    assert "1 / 0" in (result.folder / "_work/ray.log").read_text()
     _, parent, children = mlflow_runs(store_of(result.folder), "run")
     assert parent.info.status == "FAILED"
     assert sorted(child.info.status for child in children.values()) == ["FAILED"] * 2 + ["FINISHED"] * 6

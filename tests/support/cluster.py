@@ -50,8 +50,8 @@ class JobServer:
         self.owner.process.stdin.flush()
         self.owner.wait_for(lambda: self.owner.stdout.count("node done") > answered)
 
-    def add_node(self, name, cache, cpus=1, gpus=1):
-        self.ask(add=name, cache=str(cache), cpus=cpus, gpus=gpus)
+    def add_node(self, name, cache):
+        self.ask(add=name, cache=str(cache))
 
     def lose_node(self, name):
         self.ask(lose=name)
@@ -77,7 +77,9 @@ def _own_nodes(port):
     for request in map(json.loads, sys.stdin):
         if "add" in request:
             os.environ["RAYTRAIN_CACHE"] = request["cache"]
-            nodes[request["add"]] = cluster.add_node(num_cpus=request["cpus"], num_gpus=request["gpus"], **small)
+            # Its own folder, or each node would unpack a job's upload over the driver's copy.
+            own = {"temp_dir": f"{os.environ['RAY_TMPDIR']}/{request['add']}"}
+            nodes[request["add"]] = cluster.add_node(num_cpus=1, num_gpus=1, **small | own)
         else:
             cluster.remove_node(nodes.pop(request["lose"]), allow_graceful=False)
         print("node done", flush=True)

@@ -1,6 +1,7 @@
 """Real processes on loopback, each ended by its id."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -69,7 +70,7 @@ class Command:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
-        print(self.stdout, self.stderr)
+        print(self.stdout[-4000:], self.stderr[-2000:])
 
     def living(self):
         for process in [process for process in self.family if is_alive(process)]:
@@ -78,11 +79,12 @@ class Command:
                     self.family.update(process.children(recursive=True))
         return [process for process in self.family if is_alive(process)]
 
-    def named(self, title):
+    def named(self, pattern):
+        """The living processes whose title, or program, matches."""
         found = []
         for process in self.living():
             with suppress(psutil.NoSuchProcess):
-                found += [process] if title in " ".join(process.cmdline()) else []
+                found += [process] if re.match(pattern, "".join(process.cmdline()[:1])) else []
         return found
 
     def wait_for(self, condition, seconds=120):
