@@ -17,17 +17,31 @@ def at_chance(train_loss: float, prior_loss: float) -> bool:
     return train_loss >= (1 - LOSS_TOLERANCE) * prior_loss
 
 
-def status_of(epoch: Epoch) -> Status:
-    """`output_spread`, how far the probabilities vary between images, is measured only where the loss is at chance."""
-    if not isfinite(epoch.train_loss):
+def status_of(history: History, selected_epoch: int) -> Status:
+    """Of the weights that a rule returns. A dead network's outputs can twitch for an epoch, which is no recovery."""
+    selected = history[selected_epoch]
+    if not isfinite(selected.train_loss):
         return "diverged"
-    return "collapsed" if epoch.output_spread < FLAT_SPREAD else "ok"
+    return "collapsed" if _is_flat(selected) or (_was_at_chance(selected) and _is_mostly_flat(history)) else "ok"
 
 
 def cause_of_death(history: History) -> Status | None:
     """Divergence is final at once. Collapse has to last, since a deep network can start on a plateau."""
-    if status_of(history[-1]) == "diverged":
+    if not isfinite(history[-1].train_loss):
         return "diverged"
-    if len(history) > GRACE_EPOCHS and all(status_of(epoch) == "collapsed" for epoch in history[-GRACE_EPOCHS:]):
-        return "collapsed"
-    return None
+    has_lasted = len(history) > GRACE_EPOCHS and all(map(_was_at_chance, history[-GRACE_EPOCHS:]))
+    return "collapsed" if has_lasted and _is_flat(history[-1]) and _is_mostly_flat(history) else None
+
+
+def _was_at_chance(epoch: Epoch) -> bool:
+    """`output_spread`, how far the probabilities vary between images, is measured only where the loss is at chance."""
+    return isfinite(epoch.output_spread)
+
+
+def _is_flat(epoch: Epoch) -> bool:
+    return epoch.output_spread < FLAT_SPREAD
+
+
+def _is_mostly_flat(history: History) -> bool:
+    recent = history[1:][-GRACE_EPOCHS:]
+    return 2 * sum(map(_is_flat, recent)) > len(recent)

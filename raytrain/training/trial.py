@@ -106,7 +106,7 @@ class Trial:
             for split, examples in self.held_out.items()
         }
         death = cause_of_death(self.history)
-        status = death or status_of(self.history[selected])
+        status = death or status_of(self.history, selected)
         if status == "ok" and not self._has_finite_weights():
             status = "diverged"
         reason = death or (rule.name if rule.stop_epoch(self.history) else "max_epochs")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from raytrain.errors import InputError
 from raytrain.stopping import RULES, Entropy, Epoch, Fixed, Patience
-from raytrain.stopping.health import at_chance, cause_of_death
+from raytrain.stopping.health import at_chance, cause_of_death, status_of
 
 
 def losses(*values):
@@ -66,13 +66,23 @@ def test_what_comes_after_a_rule_has_fired_changes_nothing(values, kind):
         assert kind().stop_epoch(history[:length]) == (stop if stop and stop < length else None)
 
 
-def test_collapse_has_to_last_and_divergence_does_not():
-    def history(*spreads):
-        return [Epoch(0), *(Epoch(n, train_loss=1.1, output_spread=s) for n, s in enumerate(spreads, start=1))]
+def history(*spreads):
+    """A spread of NaN is an epoch whose loss was better than chance."""
+    return [Epoch(0), *(Epoch(n, train_loss=1.1, output_spread=s) for n, s in enumerate(spreads, start=1))]
 
+
+def test_a_twitch_of_a_dead_network_is_no_recovery():
+    assert status_of(history(0, 0.03, 0, 0), selected_epoch=2) == "collapsed"
+    assert status_of(history(0, nan, 0, 0), selected_epoch=2) == "ok"
+    assert status_of(history(0.1, 0.1, 0), selected_epoch=2) == "ok"
+    assert cause_of_death(history(0, 0.03, 0, 0, 0)) == "collapsed"
+
+
+def test_collapse_has_to_last_and_divergence_does_not():
     assert cause_of_death(history(0, 0, 0, 0)) is None
     assert cause_of_death(history(0, 0, 0, 0, 0)) == "collapsed"
-    assert cause_of_death(history(0, 0, 0.1, 0, 0, 0)) is None
+    assert cause_of_death(history(0, 0, nan, 0, 0, 0)) is None
+    assert cause_of_death(history(0, 0, 0, 0, 0.01)) is None
     assert cause_of_death(history(*[nan] * 9)) is None
     assert cause_of_death([Epoch(0), Epoch(1, train_loss=inf)]) == "diverged"
 
