@@ -95,16 +95,16 @@ def _explain(error: ValidationError) -> str:
 
     problems, known = error.errors(), known_keys()
     first = problems[0]
-    parts = [part for part in first["loc"] if isinstance(part, str) and "[" not in part and "-" not in part[:12]]
-    key = ".".join(parts)
+    names = [part for part in first["loc"] if isinstance(part, str)]
     if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        key = ".".join(names)
         leaf = str(first["loc"][-1])
         elsewhere = sorted((name for name in known if name.endswith(f".{leaf}") or name == leaf), key=len)
         hints = [name for name in elsewhere if name != key]
         if key in known:
             return f"{key} is not a setting of that rule."
         return f"Unknown setting {key}." + (f" Did you mean {hints[0]}?" if hints else suggestion(key, known))
+    key = ".".join(name for name in names if name.isidentifier())  # the others name a union's alternatives
     if first["type"] == "value_error":
         reason = str(first["ctx"]["error"])
         return reason if reason.startswith(f"{key}.") else f"{key}: {reason}" + ("" if reason[-1] in ".?" else ".")

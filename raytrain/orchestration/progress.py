@@ -52,7 +52,7 @@ class Progress:
         headline += self._time_left(status)
         if console.is_terminal:
             lines = [Text(f"  {printable(line)}", style="dim", no_wrap=True) for line in status.running[:MOST_LINES]]
-            bar = ProgressBar(total=1, completed=status.share_done, width=40)
+            bar = ProgressBar(total=1, completed=status.share_done, width=20)
             self.live.update(Group(bar, Text(f" {headline}"), *lines), refresh=True)
         elif time.monotonic() - self.printed_at > SECONDS_BETWEEN_LINES[status.done == self.printed_done]:
             console.print(printable("; ".join([headline, *status.running[:2]])))
