@@ -20,7 +20,8 @@ if ! python3 -c 'import ensurepip' 2>/dev/null; then
 fi
 
 python3 -m venv "$venv"
-"$venv/bin/pip" install --no-cache-dir --constraint "$source/cluster/pins.txt" "${source}[all]" "$@"
+# Ray's autoscaler adds workers through the cloud's own SDK.
+"$venv/bin/pip" install --no-cache-dir --constraint "$source/cluster/pins.txt" "${source}[all]" boto3 google-api-python-client "$@"
 
 # The launcher reads ~/.bashrc before every command, and jobs inherit the PATH of `ray start`.
 activate="source $venv/bin/activate"

@@ -13,7 +13,7 @@ def load(name):
 
 def pins():
     lines = (CLUSTER / "pins.txt").read_text().splitlines()
-    return dict(line.split("==") for line in lines if not line.startswith("#"))
+    return dict(line.split("==") for line in lines if line and not line.startswith("#"))
 
 
 def parse_ray_start(arguments):

@@ -24,8 +24,8 @@ def build_context(root):
 def test_the_pins_satisfy_the_packages_own_requirements():
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     allowed = {requirement.name: requirement.specifier for requirement in map(Requirement, dependencies)}
-    assert set(pins()) == {"ray", "torch", "torchvision", "timm", "mlflow"}
-    assert all(version in allowed[name] for name, version in pins().items())
+    assert set(pins()) & set(allowed) == {"ray", "torch", "torchvision", "timm", "mlflow"}
+    assert all(version in allowed[name] for name, version in pins().items() if name in allowed)
 
 
 @pytest.mark.parametrize("name", ["install.sh", *DOCKERFILES])
