@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any, ClassVar
 
 import yaml
@@ -64,8 +65,16 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         value = {rest: value} if rest else value
         if isinstance(value, Mapping) and "rule" not in value:
             value = merge(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
-        merged[key] = value
+        merged[key] = _paths_as_text(value)
     return merged
+
+
+def _paths_as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _paths_as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_paths_as_text(item) for item in value]
+    return str(value) if isinstance(value, PurePath) else value
 
 
 def _read(place: Place) -> Mapping[str, Any]:

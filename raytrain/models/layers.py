@@ -34,6 +34,8 @@ def with_input(network: nn.Module, standardise: Standardise, image_size: int) ->
     """`network` behind its input layer, channels-last unless its code cannot take that (as `Tensor.view` cannot)."""
     model = nn.Sequential(standardise, network)
     example = torch.zeros(1, image_size, image_size, len(standardise.scale))
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        output_width(network, standardise(example).clone(memory_format=torch.contiguous_format))
     try:
         output_width(model.to(memory_format=torch.channels_last), example)
     except RuntimeError:

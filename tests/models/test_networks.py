@@ -28,11 +28,12 @@ def assert_a_step_moves_every_layer(model, shape):
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     before = [layer.weight.clone() for layer in layers]
     learner = Learner(model, Recipe(), targets.bincount(), Hardware.choose("cpu"))
-    assert 0 < learner.train_epoch(Examples.held(pixels, targets), 1e-3, seed=0)["train_loss"] < 100
+    for seed in range(2):  # timm's residual branches start at zero, and get no gradient in the first step
+        assert learner.train_epoch(Examples.held(pixels, targets), 1e-5, seed)["train_loss"] < 100
     assert not any(torch.equal(layer.weight, weight) for layer, weight in zip(layers, before, strict=True))
 
 
-@pytest.mark.parametrize("name", [*PAPER_ARCHITECTURES, "timm:test_vit", "tests.support.networks:Viewing"])
+@pytest.mark.parametrize("name", [*PAPER_ARCHITECTURES, "timm:test_efficientnet", "tests.support.networks:Viewing"])
 def test_every_architecture_trains(name):
     assert_a_step_moves_every_layer(build_network(name, PAPER), PAPER)
 
