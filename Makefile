@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs
+.PHONY: demo test test-all lint docs gpu-check
 
 demo: .venv/installed
 	$(BIN)/raytrain demo
@@ -20,6 +20,13 @@ lint: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python -m raytrain.config.reference > docs/settings.md
+
+# Runs on the machine's own Python, which needs only torch, torchvision, timm, pandas and pytest.
+gpu-check:
+	$(PYTHON) -c "import sys, torch; print(torch.cuda.get_device_name()) if torch.cuda.is_available() else sys.exit('PyTorch sees no GPU.')"
+	$(PYTHON) -m pytest --quiet --noconftest tests/gpu
+	$(PYTHON) -m benchmarks.throughput
+	$(PYTHON) -m benchmarks.gpu_levers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

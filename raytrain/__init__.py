@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries read their switches on import, and every worker imports this package first.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -17,6 +17,8 @@ _HOMES = {
     "InputError": "errors",
     "PatienceStopper": "orchestration.stoppers",
     "WeightEntropy": "stopping.weight_entropy",
+    "evaluate": "orchestration.evaluating",
+    "export": "inference.exporting",
     "inspect": "orchestration.inspecting",
     "load_model": "inference.model",
     "local_ray": "orchestration.local",
@@ -29,6 +31,8 @@ __all__ = [
     "InputError",
     "PatienceStopper",
     "WeightEntropy",
+    "evaluate",
+    "export",
     "inspect",
     "load_model",
     "local_ray",
@@ -39,8 +43,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from raytrain.errors import InputError
+    from raytrain.inference.exporting import export
     from raytrain.inference.model import load_model
     from raytrain.orchestration.ensemble import run_ensemble
+    from raytrain.orchestration.evaluating import evaluate
     from raytrain.orchestration.grid import run_grid
     from raytrain.orchestration.inspecting import inspect
     from raytrain.orchestration.local import local_ray

@@ -1,8 +1,14 @@
-"""Environment variables, which is how Ray and MLflow are told most things, for the length of a block."""
+"""A process's own settings, above all the variables through which Ray and MLflow are told most things."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+
+
+def collect_garbage_rarely() -> None:
+    """For processes of our own. By default, looking for cycles takes a quarter of their time importing."""
+    gc.set_threshold(200_000)
 
 
 @contextmanager

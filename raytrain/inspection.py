@@ -27,7 +27,7 @@ _CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(co
 
 @dataclass(frozen=True)
 class Shortcut:
-    """The score, on the validation and test images, of a classifier that sees only the `clue`."""
+    """The score, of a classifier that sees only the `clue`, on the validation and test images or over the folds."""
 
     clue: str
     accuracy: float
@@ -65,7 +65,7 @@ class Inspection:
             "leakage": [pair(leak) for leak in survey.leaks],
             "near_copies": [pair(leak) for leak in survey.near_copies],
         }
-        readable = survey.table[survey.table["digest"] != ""]
+        readable = survey.table[(survey.table["digest"] != "") & (survey.table["fold"] == 0)]
         sizes = Counter(zip(readable["width"].tolist(), readable["height"].tolist(), strict=True))
         return survey.audit() | {
             "sizes": {f"{width}x{height}": number for (width, height), number in sizes.most_common()},
@@ -93,9 +93,9 @@ def inspect_data(source: Place, options: DataOptions, *, seed: int) -> Inspectio
 
 
 def _shortcuts(table: pd.DataFrame) -> Iterator[Shortcut]:
-    rows = np.flatnonzero(table["split"].isin(["val", "test"]))
+    rows = np.flatnonzero(table["split"].isin(["test"] if table["fold"].any() else ["val", "test"]))
     labels = table["label"].to_numpy(object)[rows]
-    if len(set(labels)) < 2 or not (table["split"] == "train").any():
+    if len(set(labels)) < 2 or not (table["split"] == "train").groupby(table["fold"]).any().all():
         return
     for clue, columns in _CLUES.items():
         by_class = pd.Series(correct := shortcut_predictions(table, rows, columns) == labels).groupby(labels)
@@ -119,12 +119,16 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 
 def _counts(found: dict[str, Any]) -> Table:
-    rows = [(label, [found["counts"][split][label] for split in SPLITS]) for label in found["classes"]]
-    rows.append(("all images", [sum(found["counts"][split].values()) for split in SPLITS]))
-    cells = [[name, *(f"{number:,}" for number in (*numbers, sum(numbers)))] for name, numbers in rows]
-    if found["patients_from"]:
-        cells.append(["patients", *(f"{found['patients'][split]:,}" for split in SPLITS), ""])
-    return _table(["class", *SPLITS, "all"], cells)
+    """A block of rows for each fold."""
+    has_folds, cells = len(found["folds"]) > 1, []
+    for fold, sizes in enumerate(found["folds"]):
+        rows = [(label, [sizes["counts"][split][label] for split in SPLITS]) for label in found["classes"]]
+        rows.append(("all images", [sum(sizes["counts"][split].values()) for split in SPLITS]))
+        block = [[name, *(f"{number:,}" for number in (*numbers, sum(numbers)))] for name, numbers in rows]
+        if found["patients_from"]:
+            block.append(["patients", *(f"{sizes['patients'][split]:,}" for split in SPLITS), ""])
+        cells += [[name, str(fold), *numbers] for name, *numbers in block] + [[]] if has_folds else block
+    return _table(["class", *["fold"] * has_folds, *SPLITS, "all"], cells)
 
 
 def _overview(found: dict[str, Any]) -> Table:

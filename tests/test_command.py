@@ -101,6 +101,11 @@ def test_bad_input_gets_status_2_and_one_message(scans, tmp_path, words, variabl
     assert not any(tmp_path.iterdir())
 
 
+def test_a_terminal_that_takes_only_ascii_still_gets_its_answer(scans, tmp_path):
+    command = finished("inspect", scans, cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert (command.status, "NORMAL" in command.stdout) == (0, True)
+
+
 def test_help_and_the_package_import_nothing_heavy():
     code = "import sys, raytrain.cli; print({'torch', 'ray', 'mlflow', 'pandas', 'pydantic'} & set(sys.modules))"
     with Command(sys.executable, "-c", code) as script:

@@ -3,6 +3,7 @@ import shutil
 
 from rich.console import Console
 
+import raytrain
 from raytrain.data import DataOptions, shortcut_predictions
 from raytrain.inspection import inspect_data
 from tests.data.samples import classes, load, make, save, scan
@@ -27,6 +28,19 @@ def test_it_shows_the_split_that_training_would_use(tmp_path):
     assert not any(shortcut["predicts_label"] for shortcut in found["shortcuts"])
     assert inspection.survey.table.equals(load(tmp_path).table)
     assert "Ready to train" in shown(inspection)
+
+
+def test_it_shows_each_fold_and_counts_each_image_once(tmp_path):
+    inspection = inspect(make(tmp_path, *classes(each=20)), folds=4)
+    found, rows = inspection.as_dict(), [line.split() for line in shown(inspection).splitlines()]
+    assert (found["images"], found["sizes"], found["formats"]) == (40, {"12x12": 40}, {"PNG": 40})
+    assert all(["ill", str(fold), "12", "3", "5", "20"] in rows for fold in range(4))
+
+
+def test_it_knows_that_a_sensitivity_needs_two_classes(tmp_path):
+    make(tmp_path, *classes(names=("a", "b", "c")))
+    (problem,) = raytrain.inspect(tmp_path, overrides={"calibration.sensitivity": 0.9}).problems
+    assert "needs two classes" in problem
 
 
 def test_it_names_the_files_of_a_data_set_that_training_would_refuse(tmp_path):

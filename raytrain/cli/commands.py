@@ -4,14 +4,19 @@ import errno
 import json
 import os
 import sys
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from raytrain import __version__
+from raytrain.cli import model_commands
+from raytrain.cli.arguments import BAD_INPUT, UNFINISHED, Assignments, ConfigFile, Data, DryRun, Estimate, Out, Run
+from raytrain.environment import collect_garbage_rarely
 from raytrain.errors import InputError
 
-UNFINISHED, BAD_INPUT = 1, 2
+if TYPE_CHECKING:
+    from raytrain.orchestration.session import Prepared
+
 CLOUD_LIBRARIES = ("botocore", "aiobotocore", "gcsfs", "google", "aiohttp")
 
 app = typer.Typer(
@@ -22,17 +27,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="Class folders, a manifest or an .npz file; local, s3:// or gs://.")
-]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
-ConfigFile = Annotated[str | None, typer.Option("--config", metavar="FILE", help="Settings, as YAML.")]
-Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
-Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. Default: one under runs/.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and show the plan; train nothing.")]
+app.add_typer(model_commands.app)
 
 
 def main() -> None:
+    collect_garbage_rarely()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # as stderr does
     if os.getcwd() not in sys.path:  # as `python -m` does, for `package.module:factory`; last, so it shadows nothing
         sys.path.append(os.getcwd())
     try:
@@ -100,16 +100,24 @@ def inspect(
 
 @app.command()
 def grid(
-    data: Data, config: ConfigFile = None, assignments: Assignments = None, out: Out = None, dry_run: DryRun = False
+    data: Data,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    estimate: Estimate = False,
 ) -> None:
     """Train architectures × learning rates, and compare stopping rules."""
     from raytrain.cli.summaries import show_grid_plan, show_result
     from raytrain.config.loading import parse_assignments
     from raytrain.orchestration.grid import plan_grid, run_grid
+    from raytrain.orchestration.session import prepare
 
     overrides = parse_assignments(assignments or ())
-    if dry_run:
-        return show_grid_plan(plan_grid(data, config, overrides=overrides, out=out))
+    if dry_run or estimate:
+        run = prepare("grid", data, config, overrides, out)
+        show_grid_plan(plan_grid(run))
+        return _show_estimate(run) if estimate else None
     result = run_grid(data, config, overrides=overrides, out=out)
     show_result(result)
     raise typer.Exit(0 if result.is_complete else UNFINISHED)
@@ -117,19 +125,42 @@ def grid(
 
 @app.command()
 def ensemble(
-    data: Data, config: ConfigFile = None, assignments: Assignments = None, out: Out = None, dry_run: DryRun = False
+    data: Data,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    estimate: Estimate = False,
+    from_grid: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Combine this grid's kept models instead, as they are.")
+    ] = None,
 ) -> None:
     """Fine-tune pretrained models in two stages, then vote and stack them."""
     from raytrain.cli.summaries import show_ensemble_plan, show_result
     from raytrain.config.loading import parse_assignments
     from raytrain.orchestration.ensemble import plan_ensemble, run_ensemble
+    from raytrain.orchestration.from_grid import plan_from_grid
+    from raytrain.orchestration.session import prepare
 
     overrides = parse_assignments(assignments or ())
-    if dry_run:
-        return show_ensemble_plan(plan_ensemble(data, config, overrides=overrides, out=out))
-    result = run_ensemble(data, config, overrides=overrides, out=out)
+    if from_grid is not None and estimate:
+        raise InputError("--from-grid trains no network, so there is nothing to --estimate. Try --dry-run.")
+    if from_grid is not None and dry_run:
+        return show_ensemble_plan(plan_from_grid(from_grid, data, config, overrides, out))
+    if dry_run or estimate:
+        run = prepare("ensemble", data, config, overrides, out)
+        show_ensemble_plan(plan_ensemble(run))
+        return _show_estimate(run) if estimate else None
+    result = run_ensemble(data, config, overrides=overrides, out=out, from_grid=from_grid)
     show_result(result)
     raise typer.Exit(0 if result.is_complete else UNFINISHED)
+
+
+def _show_estimate(run: "Prepared") -> None:
+    from raytrain.cli.estimates import show_estimate
+    from raytrain.orchestration.estimating import estimate_ensemble, estimate_grid
+
+    show_estimate(estimate_grid(run) if run.job == "grid" else estimate_ensemble(run))
 
 
 @app.command()
@@ -139,19 +170,6 @@ def report(run: Run) -> None:
     from raytrain.orchestration.rebuilding import rebuild_report
 
     show_result(rebuild_report(run))
-
-
-@app.command()
-def predict(
-    run: Run,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the run's recommended model.")] = None,
-    out: Annotated[str | None, typer.Option(metavar="CSV", help="Default: standard output.")] = None,
-) -> None:
-    """Classify images with a run's model."""
-    from raytrain.inference.writing import write_predictions
-
-    raise typer.Exit(UNFINISHED if write_predictions(run, images, model, out) else 0)
 
 
 @app.command()

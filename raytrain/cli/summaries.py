@@ -7,9 +7,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from raytrain.config.plan import RECOMMENDED
 from raytrain.console import printable
 from raytrain.store.ensemble_results import EnsembleResult
-from raytrain.store.grid_results import GridResult
+from raytrain.store.grid_results import GridResult, kept_rows
 
 WIDTH_OF_A_LOG = 160
 
@@ -32,19 +33,29 @@ def show_grid_plan(plan: pd.DataFrame) -> None:
     for (stopper, images), _ in plan.groupby(["stopper", "trained_on"], sort=False):
         _say(f"{stopper} trains on {images}.")
     shared = " shared" if plan.trial_id.duplicated().any() else ""
-    _say(f"{len(plan)} results from {plan.trial_id.nunique()}{shared} trials; {plan.finished.sum()} are finished.")
+    trials = f"{plan.trial_id.nunique()}{shared} trials{_in_folds(plan)}"
+    _say(f"{len(plan)} results from {trials}; {plan.finished.sum()} are finished.")
 
 
 def show_ensemble_plan(plan: pd.DataFrame) -> None:
-    rows = [(row.member, f"{row.parameters:,}", row.head_epochs, row.finetune_epochs) for row in plan.itertuples()]
-    _table(["member", "parameters", "stage 1 epochs", "stage 2 epochs"], rows)
-    _say(f"{len(plan)} members, then two votes and the stack; {plan.finished.sum()} are finished.")
+    if "record" in plan:  # they come from a grid
+        _table(["member", "record in the grid", "fold"], plan[["member", "record", "fold"]].to_numpy(), texts=2)
+    else:
+        members = plan.drop_duplicates("member").itertuples()
+        rows = [(row.member, f"{row.parameters:,}", row.head_epochs, row.finetune_epochs) for row in members]
+        _table(["member", "parameters", "stage 1 epochs", "stage 2 epochs"], rows)
+    _say(f"{len(plan)} members{_in_folds(plan)}, then two votes and the stack; {plan.finished.sum()} are finished.")
+
+
+def _in_folds(rows: pd.DataFrame) -> str:
+    return f" in {rows.fold.nunique()} folds" if rows.fold.any() else ""
 
 
 def _show_grid(result: GridResult) -> None:
     trials = result.trials
+    _say_if_pooled(result)
     rows = []
-    for (architecture, stopper), own in trials.groupby(["architecture", "stopper"], sort=False):
+    for (architecture, stopper), own in result.pooled.groupby(["architecture", "stopper"], sort=False):
         ok = own[own.status == "ok"]
         remarks = own.status.mask((own.status == "ok") & (own.stop_reason == "max_epochs"), "capped").value_counts()
         notes = ", ".join(f"{count} {remark}" for remark, count in remarks.items() if remark != "ok")
@@ -55,10 +66,14 @@ def _show_grid(result: GridResult) -> None:
         _show_comparison(result.comparison)
     if (trials.trained_on == "train+val").any():
         _say("Unpaired: rules that need no validation data trained on it too, and so on more images per epoch.")
-    if result.best:
-        best = trials[trials.weights_kept & (trials.architecture + "/" + trials.stopper == result.best)].iloc[0]
+    kept = kept_rows(trials, result.folds)
+    for best in kept[kept.model == result.best].sort_values("fold").itertuples():
         basis = "chosen on validation" if best.trained_on == "train" else "unvalidated, chosen on training loss"
-        _say(f"Best model, {basis}: {result.best} at {best.learning_rate:g}, test accuracy {best.test_accuracy:.1%}.")
+        model = f"{best.architecture}/{best.stopper} at {best.learning_rate:g}"
+        _say(f"Best model{_of_fold(result, best.fold)}, {basis}: {model}, test accuracy {best.test_accuracy:.1%}.")
+    for accuracy in result.kept.test_accuracy[result.kept.model == RECOMMENDED]:
+        _say(f"Pooled, their test accuracy is {accuracy:.1%}. `predict` uses their mean.")
+    _say_calibration(result)
     _say_what_is_missing(trials.status, "results")
 
 
@@ -83,8 +98,9 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
 
 
 def _show_ensemble(result: EnsembleResult) -> None:
-    if result.combination:
-        val = result.metrics[result.metrics.split == "val"].set_index("model")
+    if len(result.pooled):
+        _say_if_pooled(result)
+        val = result.pooled[result.pooled.split == "val"].set_index("model")
         rows = [
             (
                 row.model + " *" * (row.model == result.recommended),
@@ -93,12 +109,34 @@ def _show_ensemble(result: EnsembleResult) -> None:
                 _number(row.f1, ".1%"),
                 f"{_number(row.auc, '.3f')} ({_number(row.auc_low, '.2f')}–{_number(row.auc_high, '.2f')})",
             )
-            for row in result.metrics[result.metrics.split == "test"].itertuples()
+            for row in result.pooled[result.pooled.split == "test"].itertuples()
         ]
         _table(["model", "validation\nbal. acc.", "test accuracy\n(95%)", "test F1", "test AUC\n(95%)"], rows)
-        members = result.combination.combiners.get(result.combination.recommended, {}).get("members", ())
-        _say(f"* Recommended, chosen on validation: {result.recommended}" + f" of {', '.join(members)}" * bool(members))
+    for fold, combination in result.combinations.items():
+        members = combination.combiners.get(combination.recommended, {}).get("members", ())
+        model = combination.recommended + f" of {', '.join(members)}" * bool(members)
+        _say(f"* Recommended{_of_fold(result, fold)}, chosen on validation: {model}")
+    _say_calibration(result)
     _say_what_is_missing(result.members.status, "members")
+
+
+def _say_if_pooled(result: GridResult | EnsembleResult) -> None:
+    if len(result.folds) > 1:
+        _say(f"Pooled over {len(result.folds)} folds, which test each image once:")
+
+
+def _of_fold(result: GridResult | EnsembleResult, fold: int) -> str:
+    return f" in fold {fold}" if len(result.folds) > 1 else ""
+
+
+def _say_calibration(result: GridResult | EnsembleResult) -> None:
+    for row in () if result.calibration is None else result.calibration.itertuples():
+        if row.model == result.folds[row.fold].catalog.recommended:
+            found = f"temperature {row.temperature:.2f}"
+            if pd.notna(row.threshold):
+                found += f", threshold {row.threshold:.3g}, sensitivity {row.val_sensitivity:.1%} on validation"
+                found += f" and {row.test_sensitivity:.1%} on test"
+            _say(f"Calibration{_of_fold(result, row.fold)}: {found}.")
 
 
 def _say_what_is_missing(statuses: pd.Series, noun: str) -> None:

@@ -8,9 +8,11 @@ from raytrain.config.schema import Job, Settings
 
 EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
 OPERATIONAL = (
-    *("resources.", "tracking.", "report."),
+    *("calibration.", "resources.", "tracking.", "report."),
     *("data.image_root", "ensemble.workers_per_member", "ensemble.stack_"),
 )
+USED_FROM_GRID = ("seed", "selection_metric", "data.", "ensemble.batch_size", "ensemble.class_weights")
+"""All of the identity that bears on an ensemble of a grid's models, which trains only its stack."""
 
 
 def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -21,9 +23,12 @@ def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
-def identity(settings: Settings, job: Job) -> dict[str, Any]:
+def identity(settings: Settings, job: Job, *, from_grid: bool = False) -> dict[str, Any]:
     """The settings that every unit of a run must share, by dotted name."""
-    return {key: value for key, value in flatten(settings.written(job)) if not key.startswith(EXTENT + OPERATIONAL)}
+    used = [
+        (key, value) for key, value in flatten(settings.written(job)) if not from_grid or key.startswith(USED_FROM_GRID)
+    ]
+    return {key: value for key, value in used if not key.startswith(EXTENT + OPERATIONAL)}
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -32,9 +32,14 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_settings(job: Job, config: Config = None, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """`overrides` has dotted keys, such as `grid.max_epochs`."""
-    written = merge({}, config if isinstance(config, Mapping) else _read(config) if config else {})
+def load_settings(
+    job: Job,
+    config: Config = None,
+    overrides: Mapping[str, Any] | None = None,
+    inherited: Mapping[str, Any] | None = None,
+) -> Settings:
+    """`overrides` has dotted keys, such as `grid.max_epochs`. `config` goes over `inherited`, and they over both."""
+    written = merge(inherited or {}, config if isinstance(config, Mapping) else _read(config) if config else {})
     written = merge(written, overrides or {})
     sections = {key: value for key, value in written.items() if value is not None or key not in Settings.model_fields}
     try:
@@ -119,7 +124,7 @@ def _explain(error: ValidationError) -> str:
         return reason if reason.startswith(f"{key}.") else f"{key}: {reason}" + ("" if reason[-1] in ".?" else ".")
     if first["type"] == "missing":
         return f"{key} is required."
-    if first["type"] == "dataclass_type":
+    if first["type"] in ("dataclass_type", "model_type"):
         return f"{key} is a section: it takes keys of its own, not {first['input']!r}."
     alternatives = [problem["msg"] for problem in problems if problem["input"] == first["input"]]
     wanted = ", or ".join(dict.fromkeys(message.removeprefix("Input should be ") for message in alternatives))

@@ -17,7 +17,8 @@ from raytrain.errors import InputError
 from raytrain.stopping import Rule
 from raytrain.training.recipes import Cell, TrainedOn, derive_seed
 
-FINETUNE_EPOCHS, INCEPTION_FINETUNE_EPOCHS = 20, 30
+RECOMMENDED = "recommended"
+"""With folds, the name of the model that is made of each fold's own choice."""
 
 
 def slug(name: str) -> str:
@@ -26,9 +27,20 @@ def slug(name: str) -> str:
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
+def in_fold(model: str, fold: int, num_folds: int) -> str:
+    """The name of one fold's model."""
+    return f"{model}/fold{fold}" if num_folds > 1 else model
+
+
+def member_id(label: str, fold: int) -> str:
+    """As in `trial_id`, fold 0 goes unmentioned: a run without folds has only that one."""
+    return slug(in_fold(label, fold, num_folds=fold + 1))
+
+
 def trial_id(cell: Cell) -> str:
+    fold = f"-fold{cell.fold}" if cell.fold else ""
     protocol = "" if cell.trained_on == "train" else "-unvalidated"
-    return f"{slug(cell.architecture)}-lr{cell.learning_rate!r}-r{cell.repeat}{protocol}"
+    return f"{slug(cell.architecture)}-lr{cell.learning_rate!r}-r{cell.repeat}{fold}{protocol}"
 
 
 def unit_id(cell: Cell, rule: Rule) -> str:
@@ -53,14 +65,18 @@ class PlannedTrial:
 
 
 def plan_trials(settings: Settings) -> list[PlannedTrial]:
-    """One trial for each cell and set of training images, shared by all the rules that train on those."""
+    """One trial for each cell and set of training images, shared by all the rules that train on those.
+
+    The folds of a cell have one seed, and so differ in their images alone.
+    """
     grid = settings.grid
     sharing: dict[TrainedOn, list[Rule]] = {}
     for rule in grid.stoppers:
         sharing.setdefault("train" if grid.paired or rule.needs_validation else "train+val", []).append(rule)
     return [
-        PlannedTrial(Cell(*place, derive_seed(settings.seed, *place), trained_on), tuple(rules))
+        PlannedTrial(Cell(*place, derive_seed(settings.seed, *place), trained_on, fold), tuple(rules))
         for place in product(grid.architectures, grid.learning_rates, range(grid.repeats))
+        for fold in range(settings.data.folds)
         for trained_on, rules in sharing.items()
     ]
 
@@ -72,10 +88,17 @@ class PlannedMember:
     weights: str | None
     recipe: RecipeSettings
     seed: int
+    fold: int = 0
+    num_folds: int = 1
 
     @property
     def id(self) -> str:
-        return slug(self.label)
+        return member_id(self.label, self.fold)
+
+    @property
+    def title(self) -> str:
+        """What progress lines and notices call it."""
+        return in_fold(self.label, self.fold, self.num_folds)
 
     @property
     def weights_file(self) -> Path | None:
@@ -86,12 +109,17 @@ class PlannedMember:
         return {"name": self.architecture} | recipe_values(self.recipe)
 
 
+def paper_finetune_epochs(architecture: str) -> int:
+    return 30 if "inception" in architecture else 20
+
+
 def plan_members(settings: Settings) -> list[PlannedMember]:
-    shared, members = recipe_values(settings.ensemble), []
+    """Each member once for each fold."""
+    shared, folds, members = recipe_values(settings.ensemble), settings.data.folds, []
     for member in settings.ensemble.members:
         values = merge(shared, member.own)
         if values["finetune_epochs"] is None:
-            values["finetune_epochs"] = INCEPTION_FINETUNE_EPOCHS if "inception" in member.name else FINETUNE_EPOCHS
+            values["finetune_epochs"] = paper_finetune_epochs(member.name)
         recipe = build(RecipeSettings, values)
         if not recipe.head_epochs and not recipe.finetune_epochs:
             raise InputError(f"{member.label} would not train: head_epochs and finetune_epochs are both 0.")
@@ -99,6 +127,10 @@ def plan_members(settings: Settings) -> list[PlannedMember]:
             raise InputError(f"{member.label}: batch_size {recipe.batch_size} gives a worker fewer than two images.")
         if member.label in COMBINERS:
             raise InputError(f"A member's alias cannot be {member.label}, which names a combiner.")
+        if folds > 1 and re.fullmatch(rf"{RECOMMENDED}|.*/fold\d+", member.label):
+            raise InputError(f"A member's alias cannot be {member.label}, which names a model of the folds.")
         seed = derive_seed(settings.seed, member.label)
-        members.append(PlannedMember(member.label, member.name, member.weights, recipe, seed))
+        members += [
+            PlannedMember(member.label, member.name, member.weights, recipe, seed, fold, folds) for fold in range(folds)
+        ]
     return members

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
 from raytrain.config.fields import adapter
 from raytrain.config.schema import MemberSettings, RecipeSettings, Settings
 from raytrain.stopping import RULES
@@ -20,8 +22,8 @@ Running a command again continues its run folder. These may change from one time
 
 - **Extent**, where only what is new is trained: `grid.architectures`, `grid.learning_rates`, `grid.stoppers`,
   `grid.repeats` and `ensemble.members`.
-- **Operational**, which are free: `resources`, `tracking`, `report`, `data.image_root`,
-  `ensemble.workers_per_member` and `ensemble.stack_*`.
+- **Operational**, which are free: `calibration`, `resources`, `tracking`, `report`, `data.image_root`,
+  `ensemble.workers_per_member` and `ensemble.stack_*`. A `calibration` key that is left out keeps the run's value.
 
 A change to any other, or to the images, is refused, and the message names the difference.
 """
@@ -39,8 +41,9 @@ def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator
     schema = adapter(section.__class__).json_schema()
     properties = schema["$defs"][type(section).__name__]["properties"]
     for name, default in written.items():
-        if isinstance(default, dict) and is_dataclass(getattr(section, name)):
-            yield from keys_of(getattr(section, name), default, f"{prefix}{name}.")
+        value = getattr(section, name)
+        if is_dataclass(value) or isinstance(value, BaseModel):
+            yield from keys_of(value, default, f"{prefix}{name}.")
         else:
             yield Key(prefix + name, default, " ".join(properties[name].get("description", "").split()))
 

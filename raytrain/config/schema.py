@@ -1,12 +1,13 @@
 """Every setting. The docstrings here and in the classes that these extend become the docs' reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PositiveFloat
 
 from raytrain.config.fields import STRICT, RuleSetting, Several, adapter, build
+from raytrain.data.notes import some
 from raytrain.data.options import DataOptions
 from raytrain.evaluation.scores import SelectionMetric
 from raytrain.stopping import Entropy, Patience
@@ -97,6 +98,27 @@ class EnsembleSettings(RecipeSettings):
     """More than one trains each member with DistributedDataParallel."""
 
 
+class CalibrationSettings(BaseModel):
+    """Unlike a dataclass, it knows which of its keys were set: a run keeps its own values of the others."""
+
+    model_config = STRICT | {"frozen": True}
+
+    temperature: bool = False
+    """Scale each model's probabilities by a temperature, fitted on validation."""
+    sensitivity: float | None = Field(default=None, gt=0, le=1)
+    """Of two classes: answer by the threshold that finds this share of the positive class on validation."""
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.temperature or self.sensitivity is not None
+
+    def refusal(self, classes: Sequence[str]) -> str | None:
+        """Why it cannot be had with these classes."""
+        if self.sensitivity is None or len(classes) == 2:
+            return None
+        return f"calibration.sensitivity needs two classes, but there are {len(classes)}: {some(classes, 10)}."
+
+
 @dataclass(frozen=True, kw_only=True)
 class ResourceSettings:
     gpus_per_trial: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = "auto"
@@ -140,6 +162,7 @@ class Settings(BaseModel):
     data: DataOptions = DataOptions()
     grid: GridSettings = GridSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
     resources: ResourceSettings = ResourceSettings()
     tracking: TrackingSettings = TrackingSettings()
     report: ReportSettings = ReportSettings()

@@ -62,6 +62,10 @@ class Scan:
     channels: int
     pixels: dict[int, Path]
 
+    def table(self, listing: Listing) -> pd.DataFrame:
+        """A row for each listed image: its `Entry` and its `Facts`."""
+        return pd.concat([pd.DataFrame(listing.entries).drop(columns="stamp"), self.facts], axis=1)
+
 
 def scan(
     source: UPath,

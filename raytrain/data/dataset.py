@@ -1,7 +1,6 @@
 """A data set that is ready to train on."""
 
-import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,48 +10,58 @@ import pandas as pd
 
 from raytrain.data.cache import digest_of
 from raytrain.data.decoding import Preprocessing
+from raytrain.data.leakage import find_ties
+from raytrain.data.listing import Listing
+from raytrain.data.notes import Notes, log_notes
 from raytrain.data.options import DataOptions
-from raytrain.data.survey import refuse_from_listing, survey_data
+from raytrain.data.patients import find_patients
+from raytrain.data.splitting import Splitter
+from raytrain.data.survey import survey_data
+from raytrain.data.unreadable import refuse_oversized
+from raytrain.data.walking import may_be_dicom
 from raytrain.errors import InputError
 from raytrain.files import Place
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     table: pd.DataFrame
-    """One row per listed image, sorted by path: path, label, group, fold, split, reason, format, mode, width, height
-    and digest."""
+    """One row per fold and listed image, sorted by fold and path: path, label, group, fold, split, reason, format,
+    mode, width, height and digest."""
     classes: tuple[str, ...]
     positive_class: str | None
     preprocessing: Preprocessing
     pixels: dict[int, Path]
-    """For each size, a uint8 `.npy` of shape (rows of the table, size, size, channels), named after its content."""
+    """For each size, a uint8 `.npy` of shape (listed images, size, size, channels), named after its content."""
     fingerprint: str
     """Of the paths, labels, patients, given splits and pixels, wherever they lie."""
     audit: dict[str, Any]
     """Counts and decisions, without any file name or patient id."""
 
-    def rows(self, *splits: str) -> np.ndarray:
-        return np.flatnonzero(self.table["split"].isin(splits)).astype(np.int64)
+    @property
+    def num_folds(self) -> int:
+        return int(self.table["fold"].max()) + 1
+
+    def rows(self, *splits: str, fold: int = 0) -> np.ndarray:
+        """The rows of the pixel cache that are in `splits` in that fold."""
+        return np.flatnonzero(self.table["split"][self.table["fold"] == fold].isin(splits)).astype(np.int64)
 
     def targets(self) -> np.ndarray:
-        """Each row's index in `classes`, or -1."""
-        return pd.Index(self.classes).get_indexer(self.table["label"]).astype(np.int64)
+        """For each row of the pixel cache, its index in `classes`, or -1."""
+        return pd.Index(self.classes).get_indexer(self.table["label"][self.table["fold"] == 0]).astype(np.int64)
 
 
 def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes: tuple[int, ...] = ()) -> Dataset:
     """Read, check, split and cache a folder, manifest or `.npz` file."""
     assert options.image_size is not None, "the job chooses the default size"
-    refuse_early = partial(refuse_from_listing, options=options, seed=seed)
+    refuse_early = partial(_refuse_from_listing, options=options, seed=seed)
     sizes = (options.image_size, *extra_sizes)
     survey = survey_data(source, options, seed=seed, sizes=sizes, before_decoding=refuse_early)
-    for note in survey.notes:
-        logger.log(logging.WARNING if note.is_warning else logging.INFO, "%s", note)
+    log_notes(survey.notes)
     if survey.problems:
         raise InputError(survey.problems[0])  # the later ones may only follow from it
-    columns = [survey.table[name].tolist() for name in ("path", "label", "group", "digest")]
+    images = survey.table[survey.table["fold"] == 0]
+    columns = [images[name].tolist() for name in ("path", "label", "group", "digest")]
     given_splits = [entry.split for entry in survey.listing.entries]
     return Dataset(
         table=survey.table,
@@ -63,3 +72,26 @@ def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes:
         fingerprint=digest_of(map(digest_of, [*columns, given_splits])),
         audit=survey.audit(),
     )
+
+
+def _refuse_from_listing(listing: Listing, options: DataOptions, seed: int) -> None:
+    """Rehearse the split as if decoding went as well as it can, and refuse what would fail even then.
+
+    At best every file is readable, no two are alike, and each has its own DICOM PatientID if any can have one.
+    """
+    refuse_oversized(listing, options)
+    table = pd.DataFrame([entry for entry in listing.entries if entry.split != "excluded"])
+    has_headers = listing.root.suffix.lower() != ".npz" and any(map(may_be_dicom, table["path"]))
+    table = table.assign(digest="", patient=table.index.astype(str) if has_headers else "")
+    try:
+        table["group"], origin = find_patients(table, listing.groups_from, options, Notes())
+    except InputError:
+        if options.skip_unreadable:  # the files at fault may yet be skipped
+            return
+        raise
+    if options.leakage == "error":  # that refusal counts copies too, so it needs the pixels
+        options = replace(options, leakage="keep")
+    splitter = Splitter(table, find_ties(table, np.zeros((0, 2), np.int64)), options, seed, Notes())
+    splitter.split()
+    if problems := splitter.problems:
+        raise InputError(problems[0] + (f" Patients come from {origin}." if origin and not has_headers else ""))

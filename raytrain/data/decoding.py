@@ -1,6 +1,7 @@
 """The one decoder: from a file's bytes to the 8-bit pixels that a network sees."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -19,6 +20,7 @@ Source = UPath | Path | bytes | np.ndarray
 # Pillow knows more formats, some of which run other programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_TOO_LARGE = "too large an image; tile it or scale it down"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class Decoded:
 
 def read_image(source: Source, preprocessing: Preprocessing) -> np.ndarray:
     """The (size, size, channels) uint8 pixels that training has for this file. InputError says why there are none."""
-    image = decode(source, preprocessing.intensity_range).image
+    return prepare(decode(source, preprocessing.intensity_range).image, preprocessing)
+
+
+def prepare(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
     return with_channels(to_square(image, preprocessing.image_size, preprocessing.resize), preprocessing.channels)
 
 
@@ -71,10 +76,23 @@ def decode(source: Source, intensity_range: Range | None) -> Decoded:
     except UnidentifiedImageError as error:
         raise InputError(f"damaged, or not one of {', '.join(_FORMATS)} or DICOM") from error
     except Image.DecompressionBombError as error:
-        raise InputError("too large an image; tile it or scale it down") from error
+        raise InputError(_TOO_LARGE) from error
     except Exception as error:  # decoders meet damaged files with errors of every type
         reason = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
         raise InputError(f"cannot be read: {reason}") from error
+
+
+def size_fault(path: str) -> str:
+    """Why a local picture is too large, from its header alone, or nothing."""
+    with suppress(Exception):  # any other fault is for `decode` to name
+        try:
+            with Image.open(path, formats=_FORMATS) as image:
+                check_size(*image.size, frames=1)
+        except InputError as error:
+            return str(error)
+        except Image.DecompressionBombError:
+            return _TOO_LARGE
+    return ""
 
 
 def to_square(image: Image.Image, size: int, resize: Resize) -> Image.Image:
@@ -86,6 +104,15 @@ def to_square(image: Image.Image, size: int, resize: Resize) -> Image.Image:
     square = Image.new(image.mode, (size, size))
     square.paste(image.resize((width, height), Image.Resampling.BILINEAR), ((size - width) // 2, (size - height) // 2))
     return square
+
+
+def from_square(square: Image.Image, size: tuple[int, int], resize: Resize) -> Image.Image:
+    """The way back from `to_square`, to an image of `size`. What a crop left out is zero."""
+    if resize == "stretch":
+        return square.resize(size, Image.Resampling.BILINEAR)
+    if resize == "pad":
+        return ImageOps.fit(square, size, Image.Resampling.BILINEAR)
+    return ImageOps.pad(square, size, Image.Resampling.BILINEAR)
 
 
 def with_channels(image: Image.Image, channels: int) -> np.ndarray:

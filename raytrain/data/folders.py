@@ -1,9 +1,8 @@
 """Class folders, with or without split folders, under any wrappers."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from itertools import takewhile
 
 from upath import UPath
@@ -20,7 +19,7 @@ Tree = dict[Folder, dict[str, Stamp]]
 Roles = dict[Folder, tuple[str, Folder]]
 """For each folder in use: its split, and its names from the class down."""
 
-_MOST_CLASSES_IN_A_LOOKALIKE = 12
+MOST_CLASSES_IN_A_LOOKALIKE = 12
 
 
 def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
@@ -29,7 +28,7 @@ def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
         tree[tuple(path.split("/")[:-1])][path] = stamp
     if not tree:
         raise InputError(f"{root} holds no images.{_hint(root)}")
-    roles = _under_splits(root, tree, notes) or _under_classes(root, tree, options)
+    roles = _under_splits(root, tree, options, notes) or _under_classes(root, tree, options)
     subfolders = _subfolders(roles)
     entries = []
     for folder, files in tree.items():
@@ -46,31 +45,40 @@ def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
     return Listing(root, sorted(entries), files_under(root))
 
 
-def _under_splits(root: UPath, tree: Tree, notes: Notes) -> Roles:
+def _under_splits(root: UPath, tree: Tree, options: DataOptions, notes: Notes) -> Roles:
     """The roles of folders where some are named as splits. Takes any second copy of the data out of `tree`."""
-    is_split = cache(split_named)
+    splits = _split_folders(tree, notes)
     sets: dict[Folder, Roles] = defaultdict(dict)
     class_first: Roles = {}
     outside = []
     for folder in tree:
-        top = tuple(takewhile(lambda name: not is_split(name), folder))
-        if top == folder:
+        depth = next((depth for depth in range(len(folder)) if folder[: depth + 1] in splits), None)
+        if depth is None:
             outside.append(folder)
             continue
-        split, names = is_split(folder[len(top)]), folder[len(top) + 1 :]
-        while names and (is_split(names[0]) == split or names[0].lower() == "images"):
+        top, split, names = folder[:depth], splits[folder[: depth + 1]], folder[depth + 1 :]
+        while names and (split_named(names[0]) == split or names[0].lower() == "images"):
             names = names[1:]
         if names:
             sets[top][folder] = split, names
         elif top:
             class_first[folder] = split, top[-1:]
+    if _are_classes(sets, options):
+        return class_first | {
+            folder: (split, (top[-1], *names))
+            for top, roles in sets.items()
+            for folder, (split, names) in roles.items()
+        }
     if not sets:
         return class_first if len({names for _, names in class_first.values()}) > 1 else {}
 
     first, *others = sorted(sets, key=lambda top: (len(top), top))
     for top in others:
         if _contents(tree, top, sets[top]) != _contents(tree, first, sets[first]):
-            raise _several_sets(root, sets)
+            raise InputError(
+                f"{_several_sets(root, sets)} If these are classes, with splits and then patients below them, "
+                "list the images in a manifest."
+            )
         notes.say("Passed over a second copy of the data set, with the same file names and sizes.", ["/".join(top)])
         for folder in sets[top]:
             del tree[folder]
@@ -79,6 +87,43 @@ def _under_splits(root: UPath, tree: Tree, notes: Notes) -> Roles:
         tops = {folder[: len(common_start([folder, first])) + 1] for folder in outside}
         raise _several_sets(root, {*tops, *(folder[: len(first) + 1] for folder in sets[first])})
     return sets[first]
+
+
+def _split_folders(tree: Tree, notes: Notes) -> dict[Folder, str]:
+    """The split of each folder that is named as one. A name with a number, such as `train_2020`, counts only beside
+    another split, since `test1` and `test2` may be patients."""
+    folders = {folder[: depth + 1] for folder in tree for depth in range(len(folder))}
+    named = {folder: split for folder in folders if (split := split_named(re.sub(r"\d", "", folder[-1])))}
+    kinds_below = Counter(parent for parent, _ in {(folder[:-1], split) for folder, split in named.items()})
+    splits = {
+        folder: split for folder, split in named.items() if split_named(folder[-1]) or kinds_below[folder[:-1]] > 1
+    }
+    if numbered := sorted(
+        {f"{folder[-1]} as {split}" for folder, split in splits.items() if not split_named(folder[-1])}
+    ):
+        notes.say("Folders named as a split with a number are read as that split.", numbered)
+    return splits
+
+
+def _are_classes(sets: dict[Folder, Roles], options: DataOptions) -> bool:
+    """Whether these are the classes of `CLASS/SPLIT/PATIENT`. A data set has the same folders in each split."""
+
+    def holds_patients(roles: Roles) -> bool:
+        found = {(split, names[0]) for split, names in roles.values()}
+        num_splits = Counter(name for _, name in found)
+        recurring = sum(number > 1 for number in num_splits.values())
+        is_split = len({split for split, _ in found}) > 1
+        return is_split and 2 * recurring < len(num_splits) and not _may_be_classes(num_splits, options)
+
+    return (
+        len(sets) > 1 and len({top[:-1] for top in sets}) == 1 and all(sets) and all(map(holds_patients, sets.values()))
+    )
+
+
+def _may_be_classes(names: Collection[str], options: DataOptions) -> bool:
+    """Whether folders that would be patients are a few words, with no setting to vouch for them."""
+    are_words = 2 <= len(names) <= MOST_CLASSES_IN_A_LOOKALIKE and all(re.fullmatch(r"\D+", name) for name in names)
+    return are_words and not options.group_pattern and options.group_by == "patient"
 
 
 def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
@@ -93,11 +138,7 @@ def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
     children = defaultdict(set)
     for label, *rest in names.values():
         children[label].add(rest[0] if rest else "")
-    look_like_classes = all(
-        2 <= len(inner) <= _MOST_CLASSES_IN_A_LOOKALIKE and all(re.fullmatch(r"\D+", name) for name in inner)
-        for inner in children.values()
-    )
-    if look_like_classes and not options.group_pattern and options.group_by == "patient":
+    if all(_may_be_classes(inner, options) for inner in children.values()):
         pattern = "^" + "[^/]+/" * (len(wrapper) + 1) + "([^/]+)/"
         raise InputError(
             f"{_several_sets(root, [(*wrapper, label) for label in children])} "

@@ -21,6 +21,9 @@ _SPLITS = {
 _FILLER = "(?:sets?|data|dataset|images?|imgs?|split|seg)?"
 _SPLIT_NAMES = {split: re.compile(f"{_FILLER}(?:{names}){_FILLER}") for split, names in _SPLITS.items()}
 
+OtherColumns = dict[str, dict[int, str]]
+"""A manifest's columns that have no role, such as a site: by heading, the value in each row."""
+
 
 class Entry(NamedTuple):
     """One listed image. `split` and `group` are empty where the layout gives none."""
@@ -48,6 +51,7 @@ class Listing:
     """Where the entries' groups came from, if they have any."""
     files_without_row: list[str] = field(default_factory=list)
     rows_without_file: list[str] = field(default_factory=list)
+    other_columns: OtherColumns = field(default_factory=dict)
 
 
 def files_under(root: UPath) -> Callable[[Sequence[str]], Iterator[Source]]:

@@ -19,7 +19,7 @@ from raytrain.data.options import DataOptions
 from raytrain.data.sheets import Row, Sheet, read_sheet
 from raytrain.data.walking import MISSING, Stamp, below, is_clutter, kind_of, stamp_of, walk
 from raytrain.errors import InputError
-from raytrain.files import is_local, locate, redact
+from raytrain.files import is_local, list_files, locate, redact
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]")
 
@@ -55,7 +55,7 @@ def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
     groups_from = f"the manifest's column '{sheet.columns['group']}'" if "group" in sheet.columns else ""
     if sheet.columns.get("group") == "group" and not any(row.group for row in rows):
         groups_from = ""  # a run's own splits.csv, of data without patients
-    return Listing(root, sorted(entries), files_under(root), groups_from, no_row, no_file)
+    return Listing(root, sorted(entries), files_under(root), groups_from, no_row, no_file, sheet.other_columns)
 
 
 def relative_path(root: UPath, typed: str) -> str:
@@ -194,8 +194,7 @@ def with_patients_beside(listing: Listing, options: DataOptions, notes: Notes) -
     if options.group_pattern or options.group_by == "image":
         return listing
     patients: dict[str, str] = {}
-    tables = (path for path in listing.root.iterdir() if path.suffix.lower() in (".csv", ".tsv", ".xlsx"))
-    for source in sorted(path for path in tables if not is_clutter(path.name)):
+    for source in tables_in(listing.root):
         try:
             rows = _moved(read_sheet(source, options).rows, listing.root, Notes())
             patients |= {tidy(relative_path(listing.root, row.path)).casefold(): row.group for row in rows if row.group}
@@ -218,3 +217,8 @@ def with_patients_beside(listing: Listing, options: DataOptions, notes: Notes) -
         return listing
     notes.say("Labels come from the folders. For the manifest's labels and split, give it as the data.")
     return replace(listing, entries=entries, groups_from="a manifest in the folder")
+
+
+def tables_in(folder: UPath) -> list[UPath]:
+    tables = (path for path in list_files(folder) if path.suffix.lower() in (".csv", ".tsv", ".xlsx"))
+    return [path for path in tables if not is_clutter(path.name)]

@@ -44,18 +44,13 @@ def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def components(length: int, pairs: np.ndarray) -> np.ndarray:
     """For each of `length` items, the first item that a chain of `pairs` joins it to."""
-    parents = list(range(length))
+    if not len(pairs):
+        return np.arange(length)
+    from scipy.sparse import coo_matrix, csgraph
 
-    def root(item: int) -> int:
-        while parents[item] != item:
-            parents[item] = parents[parents[item]]
-            item = parents[item]
-        return item
-
-    for pair in pairs.tolist():
-        first, second = sorted(map(root, pair))
-        parents[second] = first
-    return np.array([root(item) for item in range(length)], np.int64)
+    graph = coo_matrix((np.ones(len(pairs)), tuple(pairs.T)), shape=(length, length))
+    _, labels = csgraph.connected_components(graph, directed=False)
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 def _detail(thumbnails: np.ndarray) -> np.ndarray:

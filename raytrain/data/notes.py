@@ -1,7 +1,10 @@
 """What was decided about the data, in sentences."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Notes:
 
     def warn(self, sentence: str, examples: Iterable[str] = ()) -> None:
         self.all.append(Note(sentence, True, tuple(examples)))
+
+
+def log_notes(notes: Iterable[Note]) -> None:
+    for note in notes:
+        logger.log(logging.WARNING if note.is_warning else logging.INFO, "%s", note)
 
 
 def some(items: Iterable[object], limit: int = 3) -> str:

@@ -43,11 +43,18 @@ class DataOptions:
     """Of two classes, the one that sensitivity refers to. Default: the one not named like a negative (`normal`,
     `non…`, `0`), else the rarer."""
 
+    folds: int = field(default=1, metadata={"ge": 1, "le": 100})
+    """More than 1 cross-validates: each image is tested in one fold, and everything is trained once for each."""
+
+    given_split: Literal["use", "ignore"] = "use"
+    """`ignore` pools a split that comes with the data, its test set included, and draws anew."""
+
     val_fraction: float | None = field(default=None, metadata={"gt": 0, "lt": 1})
-    """The share drawn for validation. Default: 0.15 of all images, or 0.2 of `train` where a test set is given."""
+    """The share drawn for validation. Default: 0.15 of all images, 0.2 of `train` where a test set is given, or 0.2 of
+    the other folds."""
 
     test_fraction: float = field(default=0.15, metadata={"gt": 0, "lt": 1})
-    """The share drawn for testing, where no test set is given."""
+    """The share drawn for testing, where no test set is given and there are no folds."""
 
     skip_unreadable: bool = False
     """Leave out missing and unreadable files, and record them in `splits.csv`, instead of refusing to start."""
@@ -97,7 +104,7 @@ class DataOptions:
 
     @property
     def training_fractions(self) -> dict[str, float]:
-        """The shares of a given training set that stay in training and go to validation."""
+        """The shares of a given training set, or of the other folds, that stay in training and go to validation."""
         val = self.val_fraction or 0.2
         return {"train": 1 - val, "val": val}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from raytrain.data.listing import likeness, tidy
-from raytrain.data.notes import count, some
+from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
 from raytrain.errors import InputError
 
@@ -20,7 +20,7 @@ def extract(pattern: str | re.Pattern[str], texts: Iterable[str]) -> list[str]:
     return [(match[1] or "") if (match := search(text)) else "" for text in texts]
 
 
-def find_patients(table: pd.DataFrame, listed_by: str, options: DataOptions) -> tuple[list[str], str]:
+def find_patients(table: pd.DataFrame, listed_by: str, options: DataOptions, notes: Notes) -> tuple[list[str], str]:
     """Each row's patient, and where the ids came from. Both are empty where the data names no patients."""
     if options.group_by == "image":
         return [""] * len(table), ""
@@ -29,6 +29,7 @@ def find_patients(table: pd.DataFrame, listed_by: str, options: DataOptions) -> 
         if is_binding or any(ids):
             ids = _one_spelling(ids)
             if not (fault := _fault(table, ids, origin)):
+                notes.say(f"Found {count(len(set(ids)), 'patient')}, from {origin}.")
                 return ids, origin
             faults.append(fault)
             if is_binding:
@@ -54,14 +55,14 @@ def _candidates(table: pd.DataFrame, listed_by: str, options: DataOptions) -> It
         yield "data.group_pattern", extract(options.group_pattern, paths), True
     if listed_by:
         yield listed_by, table["group"].tolist(), True
-    yield "CLASS-patient-n file names", list(map(_in_name, paths, table["label"].tolist())), False
+    yield "CLASS-patient-n file names", list(map(patient_in_name, paths, table["label"].tolist())), False
     yield "DICOM PatientID", table["patient"].tolist(), False
     subfolders = table["subfolder"].tolist()
     if len(set(subfolders)) > 1:
         yield "the subfolders of each class", subfolders, False
 
 
-def _in_name(path: str, label: str) -> str:
+def patient_in_name(path: str, label: str) -> str:
     if match := KERMANY.search(path):
         return match[1]
     match = _LIKE_KERMANY.search(path)

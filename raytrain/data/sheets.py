@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from upath import UPath
 
-from raytrain.data.listing import split_named, tidy
+from raytrain.data.listing import OtherColumns, split_named, tidy
 from raytrain.data.notes import some
 from raytrain.data.options import DataOptions
 from raytrain.errors import InputError
@@ -51,6 +51,7 @@ class Sheet:
     columns: dict[str, str]
     """The heading of each of `path`, `label`, `group` and `split` that the sheet has."""
     rows: list[Row]
+    other_columns: OtherColumns
 
 
 def read_sheet(source: UPath, options: DataOptions) -> Sheet:
@@ -86,7 +87,14 @@ def read_sheet(source: UPath, options: DataOptions) -> Sheet:
         rows.append(Row(number, **{role: v if role == "path" else tidy(v) for role, v in values.items()}))
     if not rows:
         raise InputError(f"{source.name} has a header but no rows.")
-    return Sheet(source.name, {role: tidy(header[index]) for role, index in columns.items()}, rows)
+    others = {
+        tidy(heading): {
+            number: _FORMULA_ERROR.sub("", tidy(cells[index])) for number, cells in body if index < len(cells)
+        }
+        for index, heading in enumerate(header)
+        if tidy(heading) and index not in columns.values()
+    }
+    return Sheet(source.name, {role: tidy(header[index]) for role, index in columns.items()}, rows, others)
 
 
 def _text(name: str, content: bytes, options: DataOptions) -> dict[str, Cells]:

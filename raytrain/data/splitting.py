@@ -1,4 +1,4 @@
-"""From whatever split was given to train, val and test sets that share nothing."""
+"""From whatever split was given to train, val and test sets that share nothing: once, or once for each fold."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -23,56 +23,147 @@ class Split:
 
     sides: np.ndarray
     leaks: list[Leak] = field(default_factory=list)
+
+
+@dataclass
+class Splitter:
+    """Splits one table. `problems` gathers why the result cannot be trained on."""
+
+    table: pd.DataFrame
+    ties: Ties
+    options: DataOptions
+    seed: int
+    notes: Notes
     problems: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.labels, self.listed = (self.table[name].to_numpy(object) for name in ("label", "split"))
+        self.given = [name for name in SPLITS if (self.listed == name).any()]
+        self.is_given = len(self.given) > 1 and self.options.given_split == "use"
 
-def make_split(table: pd.DataFrame, ties: Ties, options: DataOptions, seed: int, notes: Notes) -> Split:
-    split = Split(table["split"].to_numpy(object, copy=True))
-    sides, labels = split.sides, table["label"].to_numpy(object)
-    unit = "patient" if (table["group"] != "").any() else "distinct image"
+    def split(self) -> list[Split]:
+        """One for each fold."""
+        folds = self._folds() if self.options.folds > 1 else [self._as_given() if self.is_given else self._drawn()]
+        for split in folds:
+            self._settle(split, "val", "train")
+        self._report_leaks([leak for split in folds for leak in split.leaks])
+        for fold, split in enumerate(folds):
+            if not self.problems:
+                self._check_classes(split, f" of fold {fold}" if len(folds) > 1 else "")
+        return folds
 
-    def settle(held_out: str, *others: str) -> None:
-        leaks = find_leaks(sides, ties, held_out, others)
-        split.leaks += leaks
-        if options.leakage != "keep":
-            sides[[leak.row for leak in leaks]] = "excluded"
+    def _drawn(self) -> Split:
+        split, fractions = Split(self.listed.copy()), self.options.fractions
+        self._say_why(f"train, val and test are drawn as {_shares(fractions)}, with seed {self.seed}.")
+        self._draw(split, ("", *SPLITS), fractions)
+        self._settle(split, "test", "train", "val")
+        return split
 
-    def draw_from(pool: tuple[str, ...], fractions: dict[str, float]) -> None:
-        rows = np.flatnonzero(np.isin(sides, pool))
-        groups = _groups(ties, rows, labels[rows], len(fractions))
-        if few := _scarce(labels[rows], groups, len(fractions)):
-            split.problems.append(
-                f"Too few {unit}s to draw {', '.join(fractions)}: each class needs {len(fractions)}, but "
-                f"{some((f'{label!r} has {number}' for label, number in few.items()), 6)}. "
-                "Add data, leave such classes out, or give the split yourself."
-            )
-        sides[rows] = draw(labels[rows].tolist(), groups.tolist(), fractions, seed)
-
-    given = [name for name in SPLITS if (sides == name).any()]
-    if len(given) < 2:
-        why = f"Only a {given[0]} set is given" if given else "No split is given"
-        notes.say(f"{why}, so train, val and test are drawn as {_shares(options.fractions)}, with seed {seed}.")
-        draw_from(("", *SPLITS), options.fractions)
-        settle("test", "train", "val")
-    else:
-        if "test" not in given:
-            notes.say("No test set is given, so the given validation set is the test set.")
+    def _as_given(self) -> Split:
+        split, fractions = Split(self.listed.copy()), self.options.training_fractions
+        sides, say = split.sides, self.notes.say
+        if "test" not in self.given:
+            say("No test set is given, so the given validation set is the test set.")
             sides[sides == "val"] = "test"
-        settle("test", "train", "val")
+        self._settle(split, "test", "train", "val")
         num_train, num_val = (int((sides == name).sum()) for name in ("train", "val"))
-        num_classes = len(set(labels[sides != "excluded"]))
+        num_classes = len(set(self.labels[sides != "excluded"]))
         if num_val < _TOKEN_SHARE * (num_train + num_val) and num_val <= _TOKEN_IMAGES_PER_CLASS * num_classes:
             if num_val:
-                notes.say(f"A validation set of {count(num_val, 'image')} is too small, so it is merged into train.")
-            notes.say(f"Validation is drawn from train as {_shares(options.training_fractions)}, with seed {seed}.")
-            draw_from(("train", "val"), options.training_fractions)
-        elif len(given) == 3:
-            notes.say("The given train, val and test sets are used.")
-    settle("val", "train")
-    _report_leaks(split, table, options, notes)
-    if not split.problems:
-        _check_classes(split, labels, table["split"].to_numpy(object) != "excluded", notes)
-    return split
+                say(f"A validation set of {count(num_val, 'image')} is too small, so it is merged into train.")
+            say(f"Validation is drawn from train as {_shares(fractions)}, with seed {self.seed}.")
+            self._draw(split, ("train", "val"), fractions)
+        elif len(self.given) == 3:
+            say("The given train, val and test sets are used.")
+        return split
+
+    def _folds(self) -> list[Split]:
+        number, fractions = self.options.folds, self.options.training_fractions
+        if self.is_given:
+            self.problems.append(
+                f"data.folds is {number}, but the data comes split into {', '.join(self.given)}, and folds would train "
+                "on its held-out images. Leave data.folds out to keep that split, or set data.given_split to ignore."
+            )
+            return [self._as_given()]
+        self._say_why(
+            f"{number} folds are drawn, with seed {self.seed}. Each is tested once, and the others are divided into "
+            f"train and val as {_shares(fractions)}."
+        )
+        rows = np.flatnonzero(self.listed != "excluded")
+        needed = number if number > 2 else 4  # the one other fold has to fill both train and val
+        groups = self._groups_for(rows, needed, f"{number} folds")
+        shares = {str(fold): 1 / number for fold in range(number)}
+        tested_in = np.array(draw(self.labels[rows].tolist(), groups.tolist(), shares, self.seed))
+        folds = [Split(self.listed.copy()) for _ in shares]
+        for fold, split in zip(shares, folds, strict=True):
+            split.sides[rows] = np.where(tested_in == fold, "test", "train").tolist()
+            self._settle(split, "test", "train")
+            self._draw(split, ("train",), fractions, f" beside fold {fold}")
+        return folds
+
+    def _say_why(self, what_is_drawn: str) -> None:
+        if len(self.given) > 1:
+            self.notes.warn("The given split is ignored, so scores do not compare with those on its test set.")
+            why = "data.given_split is ignore"
+        else:
+            why = f"Only a {self.given[0]} set is given" if self.given else "No split is given"
+        self.notes.say(f"{why}, so {what_is_drawn}")
+
+    def _draw(self, split: Split, pool: tuple[str, ...], fractions: dict[str, float], where: str = "") -> None:
+        rows = np.flatnonzero(np.isin(split.sides, pool))
+        groups = self._groups_for(rows, len(fractions), ", ".join(fractions) + where)
+        split.sides[rows] = draw(self.labels[rows].tolist(), groups.tolist(), fractions, self.seed)
+
+    def _groups_for(self, rows: np.ndarray, needed: int, what_is_drawn: str) -> np.ndarray:
+        groups = _groups(self.ties, rows, self.labels[rows], needed)
+        if (few := _scarce(self.labels[rows], groups, needed)) and not self.problems:
+            unit = "patient" if (self.table["group"] != "").any() else "distinct image"
+            remedy = "use fewer folds" if self.options.folds > 1 else "give the split yourself"
+            self.problems.append(
+                f"Too few {unit}s to draw {what_is_drawn}: each class needs {needed}, but "
+                f"{some((f'{label!r} has {number}' for label, number in few.items()), 6)}. "
+                f"Add data, leave such classes out, or {remedy}."
+            )
+        return groups
+
+    def _settle(self, split: Split, held_out: str, *others: str) -> None:
+        leaks = find_leaks(split.sides, self.ties, held_out, others)
+        split.leaks += leaks
+        if self.options.leakage != "keep":
+            split.sides[[leak.row for leak in leaks]] = "excluded"
+
+    def _report_leaks(self, leaks: list[Leak]) -> None:
+        if not leaks:
+            return
+        rows = sorted({leak.row for leak in leaks})
+        kinds = Counter({leak.row: leak.kind for leak in reversed(leaks)}.values())
+        how = ", ".join(f"{kinds[kind]:,} {words}" for kind, words in _KINDS.items() if kinds[kind])
+        where = " in some fold" if self.options.folds > 1 else ""
+        what = f"{count(len(rows), 'training or validation image')} tied to a held-out set{where}: {how}"
+        examples = self.table["path"].iloc[rows].tolist()
+        if self.options.leakage == "drop":
+            self.notes.warn(f"Leakage: dropped {what}. The test set is unchanged.", examples)
+        elif self.options.leakage == "keep":
+            self.notes.warn(f"Leakage is kept, so scores will be too high: there are {what}.", examples)
+        else:
+            self.problems.append(
+                f"Leakage: found {what} ({some(examples)}). `raytrain inspect` lists them. "
+                "Mend the split, or set data.leakage to drop."
+            )
+
+    def _check_classes(self, split: Split, where: str) -> None:
+        classes = set(self.labels[self.listed != "excluded"])
+        dropped = any(split.sides[leak.row] == "excluded" for leak in split.leaks)
+        cause = " once leakage is dropped. Check the patient ids, or give the data without a split" if dropped else ""
+        for name in SPLITS:
+            absent = sorted(classes - set(self.labels[split.sides == name]))
+            lack = f"The {name} set{where} has no image of {some(map(repr, absent), 6)}"
+            if len(absent) == len(classes):
+                self.problems.append(f"The {name} set{where} has no images{cause}.")
+            elif absent and name == "train":
+                self.problems.append(f"{lack}{cause}.")
+            elif absent:
+                self.notes.warn(f"{lack}, so its scores leave that out.")
 
 
 def _groups(ties: Ties, rows: np.ndarray, labels: np.ndarray, num_splits: int) -> np.ndarray:
@@ -96,36 +187,3 @@ def _scarce(labels: np.ndarray, groups: np.ndarray, needed: int) -> dict[str, in
 
 def _shares(fractions: dict[str, float]) -> str:
     return "/".join(f"{100 * fraction:.3g}" for fraction in fractions.values())
-
-
-def _report_leaks(split: Split, table: pd.DataFrame, options: DataOptions, notes: Notes) -> None:
-    if not split.leaks:
-        return
-    rows = sorted({leak.row for leak in split.leaks})
-    kinds = Counter({leak.row: leak.kind for leak in reversed(split.leaks)}.values())
-    how = ", ".join(f"{kinds[kind]:,} {words}" for kind, words in _KINDS.items() if kinds[kind])
-    what = f"{count(len(rows), 'training or validation image')} tied to a held-out set: {how}"
-    examples = table["path"].iloc[rows].tolist()
-    if options.leakage == "drop":
-        notes.warn(f"Leakage: dropped {what}. The test set is unchanged.", examples)
-    elif options.leakage == "keep":
-        notes.warn(f"Leakage is kept, so scores will be too high: there are {what}.", examples)
-    else:
-        split.problems.append(
-            f"Leakage: found {what} ({some(examples)}). `raytrain inspect` lists them. "
-            "Mend the split, or set data.leakage to drop."
-        )
-
-
-def _check_classes(split: Split, labels: np.ndarray, is_usable: np.ndarray, notes: Notes) -> None:
-    classes = set(labels[is_usable])
-    dropped = any(split.sides[leak.row] == "excluded" for leak in split.leaks)
-    cause = " once leakage is dropped. Check the patient ids, or give the data without a split" if dropped else ""
-    for name in SPLITS:
-        absent = sorted(classes - set(labels[split.sides == name]))
-        if len(absent) == len(classes):
-            split.problems.append(f"The {name} set has no images{cause}.")
-        elif absent and name == "train":
-            split.problems.append(f"The train set has no image of {some(map(repr, absent), 6)}{cause}.")
-        elif absent:
-            notes.warn(f"The {name} set has no image of {some(map(repr, absent), 6)}, so its scores leave that out.")

@@ -2,32 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.data import sheets
-from raytrain.data.arrays import list_arrays
 from raytrain.data.cache import Scan, scan
 from raytrain.data.classes import named_class, positive_class
-from raytrain.data.folders import list_folders
 from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties
 from raytrain.data.listing import Entry, Listing, check_labels, check_names
-from raytrain.data.manifests import list_manifest, with_patients_beside
 from raytrain.data.notes import Note, Notes, count
 from raytrain.data.options import DataOptions
 from raytrain.data.patients import differing_in_zeros, find_patients
-from raytrain.data.splitting import SPLITS, make_split
-from raytrain.data.walking import kind_of, may_be_dicom
+from raytrain.data.sources import list_source
+from raytrain.data.splitting import SPLITS, Split, Splitter
+from raytrain.data.unreadable import exclude_unreadable
 from raytrain.errors import InputError
 from raytrain.files import Place, locate
 
 COLUMNS = ["path", "label", "group", "fold", "split", "reason", "format", "mode", "width", "height", "digest"]
-
-_MOST_FILES_NAMED = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +30,7 @@ class Survey:
     listing: Listing
     scan: Scan
     table: pd.DataFrame
+    """A row for each fold and listed image."""
     classes: tuple[str, ...]
     positive_class: str | None
     patients_from: str
@@ -56,19 +52,17 @@ class Survey:
 
     def audit(self) -> dict[str, Any]:
         """Counts and decisions, without any file name or patient id."""
-        table = self.table
-        used = table[table["split"].isin(SPLITS)]
-        counts = Counter(zip(used["split"].tolist(), used["label"].tolist(), strict=True))
-        patients = used[used["group"] != ""]
+        table = self.table.drop_duplicates(["path", "split"])  # an image counts once for each set that it is ever in
+        used = table[table["split"].isin(SPLITS)].drop_duplicates("path")
         reasons = table.loc[table["split"] == "excluded", "reason"].str.replace(r"^(unreadable):.*", r"\1", regex=True)
         return {
-            "images": len(table),
+            "images": table["path"].nunique(),
             "classes": list(self.classes),
             "positive_class": self.positive_class,
-            "counts": {split: {label: counts[split, label] for label in self.classes} for split in SPLITS},
+            **self._sizes(table),
+            "folds": [self._sizes(own) for _, own in self.table.groupby("fold")],
             "excluded": _tally(reasons),
             "patients_from": self.patients_from or None,
-            "patients": {split: patients.loc[patients["split"] == split, "group"].nunique() for split in SPLITS},
             "formats": _tally(used["format"]),
             "modes": _tally(used["mode"]),
             "channels": self.scan.channels,
@@ -84,6 +78,14 @@ class Survey:
             "warnings": [note.sentence for note in self.notes if note.is_warning],
         }
 
+    def _sizes(self, table: pd.DataFrame) -> dict[str, Any]:
+        counts = Counter(zip(table["split"].tolist(), table["label"].tolist(), strict=True))
+        patients = table[table["group"] != ""]
+        return {
+            "counts": {split: {label: counts[split, label] for label in self.classes} for split in SPLITS},
+            "patients": {split: patients.loc[patients["split"] == split, "group"].nunique() for split in SPLITS},
+        }
+
 
 def survey_data(
     source: Place,
@@ -96,14 +98,14 @@ def survey_data(
     """List, decode and split. Raises InputError only where there is no data set to describe."""
     notes = Notes()
     place = locate(source)
-    listing = _list(place, options, notes)
+    listing = list_source(place, options, notes)
     check_names(listing.entries)
     classes = _classes(place, listing.entries)
     named = named_class(options.positive_class, classes)
     scanned = scan(place, listing, options, sizes, before_decoding)
-    table = pd.concat([pd.DataFrame(listing.entries).drop(columns="stamp"), scanned.facts], axis=1).assign(fold=0)
+    table = scanned.table(listing)
 
-    unreadable, problems = _exclude_unreadable(table, options, notes)
+    unreadable, problems = exclude_unreadable(table, options, notes)
     usable = (table["split"] != "excluded").to_numpy()
     _note_pixels(table[usable], scanned.channels, options, notes)
     try:
@@ -114,11 +116,13 @@ def survey_data(
 
     ties = find_ties(table, scanned.near_copies)
     enforced = {kind: tie for kind, tie in ties.items() if kind != "near_copy" or options.near_copies == "separate"}
-    split = make_split(table, enforced, options, seed, notes)
-    table["split"] = split.sides.tolist()
-    dropped = {leak.row: leak.reason for leak in split.leaks if split.sides[leak.row] == "excluded"}
-    table["reason"] = [dropped.get(row, reason) for row, reason in enumerate(table["reason"].tolist())]
-    problems += split.problems
+    splitter = Splitter(table, enforced, options, seed, notes)
+    folds = splitter.split()
+    table = pd.concat(
+        [_as_split(table, split).assign(fold=fold) for fold, split in enumerate(folds)], ignore_index=True
+    )
+    leaks = list(dict.fromkeys(leak for split in folds for leak in split.leaks))
+    problems += splitter.problems
     training_labels = table.loc[table["split"] == "train", "label"].tolist()
     if not problems and (lost := sorted(set(classes) - set(training_labels))):
         problems.append(f"No image of the class '{lost[0]}' can be read.")
@@ -127,7 +131,7 @@ def survey_data(
     if conflicts := _conflicts(table, duplicates):
         examples = (" = ".join(table["path"].iloc[rows[:3]]) for rows in conflicts)
         notes.warn(f"Found {count(len(conflicts), 'set')} of identical images with different labels.", examples)
-    near_copies = _near_copies_across(split.sides, split.leaks, ties)
+    near_copies = list({leak.row: leak for split in folds for leak in _near_copies_across(split, ties)}.values())
     if near_copies and options.near_copies == "list":
         examples = (table["path"].iloc[leak.row] for leak in near_copies)
         notes.warn(f"Kept {count(len(near_copies), 'image')} with a near-copy in a held-out set.", examples)
@@ -139,48 +143,13 @@ def survey_data(
         positive_class=positive_class(classes, named, training_labels, notes),
         patients_from=patients_from,
         unreadable=unreadable,
-        leaks=split.leaks,
-        leakage_kept=options.leakage == "keep" and bool(split.leaks),
+        leaks=leaks,
+        leakage_kept=options.leakage == "keep" and bool(leaks),
         duplicates=duplicates,
         near_copies=near_copies,
         notes=notes.all,
         problems=problems,
     )
-
-
-def refuse_from_listing(listing: Listing, options: DataOptions, seed: int) -> None:
-    """Rehearse the split as if decoding went as well as it can, and refuse what would fail even then.
-
-    At best every file is readable, no two are alike, and each has its own DICOM PatientID if any can have one.
-    """
-    table = pd.DataFrame([entry for entry in listing.entries if entry.split != "excluded"])
-    has_headers = listing.root.suffix.lower() != ".npz" and any(map(may_be_dicom, table["path"]))
-    table = table.assign(digest="", patient=table.index.astype(str) if has_headers else "")
-    try:
-        table["group"], origin = find_patients(table, listing.groups_from, options)
-    except InputError:
-        if options.skip_unreadable:  # the files at fault may yet be skipped
-            return
-        raise
-    if options.leakage == "error":  # that refusal counts copies too, so it needs the pixels
-        options = replace(options, leakage="keep")
-    split = make_split(table, find_ties(table, np.zeros((0, 2), np.int64)), options, seed, Notes())
-    if split.problems:
-        raise InputError(split.problems[0] + (f" Patients come from {origin}." if origin and not has_headers else ""))
-
-
-def _list(source: UPath, options: DataOptions, notes: Notes) -> Listing:
-    kind, suffix = kind_of(source), source.suffix.lower()
-    if kind == "missing":
-        is_spaced = bool(source.name) and kind_of(source.with_name(f"{source.name} ")) == "folder"  # as Kaggle's is
-        raise InputError(f"{source} does not exist." + f" '{source} ' does, with a space at the end." * is_spaced)
-    if kind == "folder":
-        return with_patients_beside(list_folders(source, options, notes), options, notes)
-    if suffix == ".npz":
-        return list_arrays(source)
-    if suffix in sheets.SUFFIXES:
-        return list_manifest(source, options, notes)
-    raise InputError(f"{source} is not a folder, a manifest ({', '.join(sheets.SUFFIXES)}) or an .npz file.")
 
 
 def _classes(source: UPath, entries: list[Entry]) -> tuple[str, ...]:
@@ -190,26 +159,6 @@ def _classes(source: UPath, entries: list[Entry]) -> tuple[str, ...]:
         found = f"only one class, '{classes[0]}'" if classes else "no class"
         raise InputError(f"{source} has {found}; at least two classes are needed.")
     return classes
-
-
-def _exclude_unreadable(table: pd.DataFrame, options: DataOptions, notes: Notes) -> tuple[dict[str, str], list[str]]:
-    failed = (table["error"] != "") & (table["split"] != "excluded")
-    unreadable = dict(zip(table.loc[failed, "path"], table.loc[failed, "error"], strict=True))
-    if not unreadable:
-        return {}, []
-    table.loc[failed, "split"] = "excluded"
-    table.loc[failed, "reason"] = "unreadable: " + table.loc[failed, "error"]
-    if options.skip_unreadable:
-        notes.warn(f"Skipped {count(len(unreadable), 'missing or unreadable file')}.", unreadable)
-        return unreadable, []
-    lines = [
-        f"  {path}{f' (row {row})' if row else ''}: {error}"
-        for (path, error), row in zip(unreadable.items(), table.loc[failed, "row"], strict=True)
-    ]
-    if len(lines) > _MOST_FILES_NAMED:
-        lines[_MOST_FILES_NAMED:] = [f"  and {len(lines) - _MOST_FILES_NAMED:,} more: see `raytrain inspect --json`"]
-    heading = f"Cannot read {count(len(unreadable), 'file')}. Mend or remove them, or set data.skip_unreadable to true."
-    return unreadable, ["\n".join([heading, *lines])]
 
 
 def _note_pixels(table: pd.DataFrame, channels: int, options: DataOptions, notes: Notes) -> None:
@@ -229,12 +178,11 @@ def _note_pixels(table: pd.DataFrame, channels: int, options: DataOptions, notes
 def _assign_patients(
     table: pd.DataFrame, usable: np.ndarray, listed_by: str, options: DataOptions, notes: Notes
 ) -> str:
-    ids, origin = find_patients(table[usable], listed_by, options)
+    ids, origin = find_patients(table[usable], listed_by, options, notes)
     groups = np.full(len(table), "", object)
     groups[usable] = ids
     table["group"] = groups.tolist()
     if origin:
-        notes.say(f"Found {count(len(set(ids)), 'patient')}, from {origin}.")
         if pairs := differing_in_zeros(ids):
             notes.warn(
                 "Some patient ids differ only in leading zeros. They count as different patients, "
@@ -251,6 +199,12 @@ def _assign_patients(
     return origin
 
 
+def _as_split(table: pd.DataFrame, split: Split) -> pd.DataFrame:
+    dropped = {leak.row: leak.reason for leak in split.leaks if split.sides[leak.row] == "excluded"}
+    reasons = [dropped.get(row, reason) for row, reason in enumerate(table["reason"].tolist())]
+    return table.assign(split=split.sides.tolist(), reason=reasons)
+
+
 def _duplicates(identical: np.ndarray, usable: np.ndarray) -> list[list[int]]:
     repeated = np.bincount(identical[usable], minlength=len(identical))[identical] > 1
     sets: dict[int, list[int]] = {}
@@ -264,9 +218,9 @@ def _conflicts(table: pd.DataFrame, duplicates: list[list[int]]) -> list[list[in
     return [rows for rows in duplicates if len({labels[row] for row in rows}) > 1]
 
 
-def _near_copies_across(sides: np.ndarray, leaks: list[Leak], ties: Ties) -> list[Leak]:
-    before = sides.copy()
-    for leak in leaks:
+def _near_copies_across(split: Split, ties: Ties) -> list[Leak]:
+    before = split.sides.copy()
+    for leak in split.leaks:
         before[leak.row] = leak.split
     pictures = {kind: ties[kind] for kind in ("identical", "near_copy")}
     found = find_leaks(before, pictures, "test", ("train", "val")) + find_leaks(before, pictures, "val", ("train",))

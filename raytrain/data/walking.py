@@ -14,6 +14,8 @@ from raytrain.errors import InputError
 from raytrain.files import Place, is_local, locate
 
 REMOTE_THREADS = 32
+OVERLAY_SUFFIX = ".gradcam.png"
+"""What `predict --explain` writes, often beside the scans."""
 
 _READABLE = "jpg|jpeg|jpe|jfif|png|tif|tiff|bmp|gif|webp|avif|pbm|pgm|ppm|pnm|jp2|j2k|jpx|dcm|dicom|ima"
 # These are images too, so they are reported as unreadable and not passed over as if they were notes.
@@ -52,7 +54,7 @@ def kind_of(path: UPath) -> str:
 
 
 def walk(root: UPath) -> dict[str, Stamp]:
-    """The images under `root` by relative path, sorted, without hidden files, system clutter and notes."""
+    """The images under `root` by relative path, sorted, without hidden files, system clutter, overlays and notes."""
     try:
         files = dict(_walk_local(root.path, "", ()) if is_local(root) else _walk_remote(root))
         unsure = [name for name in files if not _IMAGE.search(name) and may_be_dicom(name)]
@@ -84,7 +86,7 @@ def below(root: UPath, name: str) -> UPath:
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+    return name.startswith((".", "~$")) or name.endswith(OVERLAY_SUFFIX) or name.lower() in _CLUTTER
 
 
 def _walk_local(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, Stamp]]:

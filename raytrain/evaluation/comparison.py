@@ -5,12 +5,12 @@ from math import nan
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from raytrain.evaluation.noninferiority import change_interval, verdict
 from raytrain.evaluation.paired import holm, reduction_interval, signed_rank
 
-CELL = ["architecture", "learning_rate", "seed", "fold"]
+CELL = ["architecture", "learning_rate", "seed"]
 TRAINED = ["ok", "collapsed", "diverged"]
 DEAD = ["collapsed", "diverged", "failed"]
 COLUMNS = [
@@ -32,6 +32,7 @@ VERDICT_COLUMNS = [
 def compare_rules(trials: pd.DataFrame, baseline: str, num_classes: int) -> pd.DataFrame:
     """One row per architecture and other rule, from the cells where both rows are `ok`.
 
+    `trials` has one row for each cell and rule: folds are not independent, and have to be pooled first.
     The `all_` columns count collapsed and diverged rows too; a model with no finite output scores as chance there.
     """
     rows = []
@@ -84,7 +85,7 @@ def _beside_baseline(trials: pd.DataFrame, baseline: str) -> Iterator[tuple[str,
     of_baseline = trials[trials.stopper == baseline]
     for (architecture, stopper), own in trials.groupby(["architecture", "stopper"], sort=False):
         if stopper != baseline:
-            yield architecture, stopper, own.merge(of_baseline, on=CELL, suffixes=("", "_baseline"))
+            yield architecture, stopper, own.merge(of_baseline, on=CELL, suffixes=("", "_baseline"), validate="1:1")
 
 
 def _both(cells: pd.DataFrame, statuses: list[str]) -> pd.DataFrame:
@@ -112,14 +113,14 @@ def _paper_tests(epochs: pd.Series, baseline_epochs: pd.Series) -> dict[str, flo
     """Shapiro-Wilk needs three values that vary, and Kruskal-Wallis two a side. Equal samples do not differ: p = 1."""
 
     def shapiro_p(sample: pd.Series) -> float:
-        return stats.shapiro(sample).pvalue if len(sample) >= 3 and sample.nunique() > 1 else nan
+        return scipy.stats.shapiro(sample).pvalue if len(sample) >= 3 and sample.nunique() > 1 else nan
 
     if len(epochs) < 2:
         statistic, p = nan, nan
     elif len({*epochs, *baseline_epochs}) == 1:
         statistic, p = 0.0, 1.0
     else:
-        statistic, p = stats.kruskal(epochs, baseline_epochs)
+        statistic, p = scipy.stats.kruskal(epochs, baseline_epochs)
     return {
         "shapiro_p": shapiro_p(epochs),
         "baseline_shapiro_p": shapiro_p(baseline_epochs),

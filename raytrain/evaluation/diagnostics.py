@@ -27,14 +27,17 @@ def class_scores(targets: np.ndarray, predictions: Predictions) -> pd.DataFrame:
 def by_patient(
     targets: np.ndarray, predictions: Predictions, groups: np.ndarray
 ) -> tuple[np.ndarray, Predictions, np.ndarray]:
-    """Targets, mean probabilities and groups with a row per patient; one with two classes has a row for each."""
+    """Targets, mean probabilities and groups with a row per patient; one with two classes has a row for each.
+
+    A model's threshold applies to the mean.
+    """
     num_classes = predictions.probabilities.shape[1]
     cases = patient_numbers(groups) * num_classes + targets
-    probabilities, votes = (
+    probabilities, grounds, votes = (
         pd.DataFrame(values).groupby(cases).mean().to_numpy()
-        for values in (predictions.probabilities, np.eye(num_classes)[predictions.choices])
+        for values in (predictions.probabilities, predictions.grounds, np.eye(num_classes)[predictions.choices])
     )
-    is_leading = np.isclose(probabilities, probabilities.max(axis=1, keepdims=True), rtol=0, atol=1e-12)
+    is_leading = np.isclose(grounds, grounds.max(axis=1, keepdims=True), rtol=0, atol=1e-12)
     _, firsts = np.unique(cases, return_index=True)
     return targets[firsts], Predictions(probabilities, np.where(is_leading, votes, -1).argmax(axis=1)), groups[firsts]
 

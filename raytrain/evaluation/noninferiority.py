@@ -4,7 +4,7 @@ from math import nan
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from raytrain.evaluation.bootstrap import interval, patient_numbers, resampled_means
 
@@ -50,7 +50,7 @@ def _width(changes: np.ndarray, patients: np.ndarray) -> float:
     patient_variance = of_patients.var(ddof=1) / num_patients + _unseen_variance(totals)
     noise = ((deviations - of_patients) ** 2).sum() / ((num_cells - 1) * (num_patients - 1) * totals.size)
 
-    t_cells, t_patients = stats.t.ppf(0.975, [num_cells - 1, num_patients - 1])
+    t_cells, t_patients = scipy.stats.t.ppf(0.975, [num_cells - 1, num_patients - 1])
     both = t_cells**2 * cell_variance + t_patients**2 * max(patient_variance - noise, 0)
     return float(2 * np.sqrt(max(both, t_patients**2 * patient_variance)))
 

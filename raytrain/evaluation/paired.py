@@ -3,7 +3,7 @@
 from math import nan
 
 import numpy as np
-from scipy import stats
+import scipy
 
 
 def signed_rank(differences: np.ndarray) -> tuple[float, float]:
@@ -14,14 +14,14 @@ def signed_rank(differences: np.ndarray) -> tuple[float, float]:
     changes = rounded[rounded != 0]
     if not len(changes):
         return 1.0, 0.0
-    ranks = stats.rankdata(np.abs(changes))
+    ranks = scipy.stats.rankdata(np.abs(changes))
     return _exact_p(ranks, ranks[changes > 0].sum()), float(ranks @ np.sign(changes) / ranks.sum())
 
 
 def _exact_p(ranks: np.ndarray, positive_sum: float) -> float:
     """Over every assignment of signs. scipy's exact method ignores ties, of which epochs are full."""
     if len(ranks) > 200:
-        return float(2 * stats.norm.sf(abs(2 * positive_sum - ranks.sum()) / np.sqrt(ranks @ ranks)))
+        return float(2 * scipy.stats.norm.sf(abs(2 * positive_sum - ranks.sum()) / np.sqrt(ranks @ ranks)))
     chances = np.ones(1)
     for half_ranks in (2 * ranks).astype(int):
         chances = (np.pad(chances, (0, half_ranks)) + np.pad(chances, (half_ranks, 0))) / 2
@@ -41,10 +41,10 @@ def reduction_interval(costs: np.ndarray, baseline_costs: np.ndarray) -> tuple[f
     """A 95% interval for 1 − mean ÷ baseline's mean: Student's t on the logarithm of the ratio, by the delta method."""
     if len(costs) < 3:
         return nan, nan
-    error = stats.sem(costs / costs.mean() - baseline_costs / baseline_costs.mean())
-    factor, ratio = np.exp(stats.t.ppf(0.975, len(costs) - 1) * error), costs.mean() / baseline_costs.mean()
+    error = scipy.stats.sem(costs / costs.mean() - baseline_costs / baseline_costs.mean())
+    factor, ratio = np.exp(scipy.stats.t.ppf(0.975, len(costs) - 1) * error), costs.mean() / baseline_costs.mean()
     return float(1 - ratio * factor), float(1 - ratio / factor)
 
 
 def sign_test(wins: int, losses: int) -> float:
-    return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+    return float(scipy.stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

@@ -1,5 +1,6 @@
 """Classification scores, for one set of predictions or for many resamples of it at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,10 +18,21 @@ class Predictions:
     """Images × classes."""
     choices: np.ndarray
     """The class that it answers, which for a tied hard vote need not be the first with the highest share."""
+    merits: np.ndarray | None = None
+    """Images × classes: what the choices are the highest of, where a threshold may set that apart from probability."""
 
     @classmethod
     def most_likely(cls, probabilities: np.ndarray) -> "Predictions":
         return cls(probabilities, probabilities.argmax(axis=1))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        columns = zip(*((part.probabilities, part.choices, part.grounds) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    @property
+    def grounds(self) -> np.ndarray:
+        return self.probabilities if self.merits is None else self.merits
 
 
 def score(targets: np.ndarray, predictions: Predictions, positive: int | None = None) -> dict[str, float]:

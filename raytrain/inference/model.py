@@ -1,41 +1,56 @@
 """Predicting with the training's own preprocessing."""
 
 import logging
+import math
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-import safetensors.torch
 import torch
-from torch import nn
 from upath import UPath
 
 from raytrain.console import show_notices
 from raytrain.data import find_images, read_image
 from raytrain.errors import InputError
+from raytrain.evaluation.scores import Predictions
 from raytrain.files import Place, is_local, locate
-from raytrain.models.architectures import Shape
-from raytrain.models.scratch import build_network
+from raytrain.inference.networks import Networks
 from raytrain.store import RunFolder
-from raytrain.store.catalog import Catalog, Network
-from raytrain.training.examples import Examples
-from raytrain.training.hardware import Hardware
-from raytrain.training.loop import compute_outputs
+from raytrain.store.catalog import Catalog
+from raytrain.training.hardware import Hardware, dedicate_process
 
 logger = logging.getLogger(__name__)
 
-BLOCK = 256
-"""Images read ahead and answered together."""
+BATCHES_IN_A_BLOCK = 8
+LARGEST_BATCH = 64
+PIXELS_IN_A_CPU_BATCH = 400_000
+"""Enough to reuse each weight many times, and few enough for the feature maps to stay in the cache."""
 
 Images = Place | Iterable[Place]
+Read = np.ndarray | str
+"""An image's pixels, or why there are none."""
+Item = TypeVar("Item")
+
+
+class _Answer(NamedTuple):
+    prediction: str | None
+    probabilities: list[float]
+    merits: list[float]
+    error: str | None = None
 
 
 def load_model(run: Place, model: str | None = None, *, device: str | None = None) -> "Model":
     """A run's recommended model, or the one named: a member, a combiner, or a grid's `architecture/stopper`."""
+    return Model(*find_model(run, model), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def find_model(run: Place, model: str | None) -> tuple[UPath, Catalog, str]:
+    """The run's folder, its catalogue cut down to the model, and the model's name."""
     show_notices()
     folder = RunFolder(locate(run))
     if folder.exists() or not (folder.path / "models.json").exists():  # an MLflow model has the catalogue alone
@@ -44,20 +59,30 @@ def load_model(run: Place, model: str | None = None, *, device: str | None = Non
     name = model or catalog.recommended
     if name is None:
         raise InputError(f"{folder.path} holds no model: nothing in it has finished well.")
-    return Model(folder.path, catalog, name, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    catalog = catalog.only(name)
+    if not all(network.validated for network in catalog.networks.values()):
+        logger.warning(f"{name} is unvalidated: it trained on the validation images too.")
+    return folder.path, catalog, name
 
 
 class Model:
     def __init__(self, folder: UPath, catalog: Catalog, name: str, device: str) -> None:
         self.name, self.classes, self.preprocessing = name, catalog.classes, catalog.preprocessing
-        self._combiner, self._hardware = catalog.combiner(name), Hardware.choose(device, "fp32")
-        shape = Shape(len(self.classes), self.preprocessing.channels, self.preprocessing.image_size)
-        self._networks = {
-            member: _load(catalog.networks[member], folder, shape).to(self._hardware.device)
-            for member in self._combiner.members
-        }
-        if not all(catalog.networks[member].validated for member in self._networks):
-            logger.warning(f"{name} is unvalidated: it trained on the validation images too.")
+        self.folder, self.catalog, self.hardware = folder, catalog, Hardware.choose(device, "fp32")
+        self._combiner = catalog.combiner(name)
+        self._networks = Networks(folder, catalog, name).fold_batchnorm(self.preprocessing).to(self.hardware.device)
+        fitting = max(1, PIXELS_IN_A_CPU_BATCH // self.preprocessing.image_size**2)
+        self.batch_size = min(fitting, LARGEST_BATCH) if self.hardware.device.type == "cpu" else LARGEST_BATCH
+        self._lanes = 1
+
+    def take_over_process(self, most_lanes: int = 4) -> None:
+        """For a process that does nothing else: this changes PyTorch's threads and the C library's allocator.
+
+        On a CPU, batches then run side by side, which beats threads that wait for each other in every layer.
+        """
+        threads = torch.get_num_threads()
+        self._lanes = min(threads, most_lanes) if self.hardware.device.type == "cpu" else 1
+        dedicate_process(math.ceil(threads / self._lanes))
 
     def predict(self, images: Images) -> pd.DataFrame:
         """A row for each image in the given files and folders: `path`, `prediction`, `p_<class>` and `error`.
@@ -68,68 +93,101 @@ class Model:
 
     def stream(self, images: Images) -> Iterator[pd.DataFrame]:
         """The same rows a block at a time, in memory that does not grow with their number."""
-        places = [images] if isinstance(images, str | os.PathLike | UPath) else images
-        paths, is_empty = iter(find_images(places)), True
-        ahead: deque[tuple[list[UPath], list[Future[np.ndarray | str]]]] = deque()
-        with ThreadPoolExecutor() as pool:
-            while (block := list(islice(paths, BLOCK))) or ahead:
-                if block:
-                    ahead.append((block, [pool.submit(self._read, path) for path in block]))
-                if len(ahead) > 1 or not block:
-                    is_empty = False
-                    ready, reads = ahead.popleft()
-                    yield _named(self._answer([read.result() for read in reads]), ready)
-        if is_empty:
-            raise InputError("No images were found in the given folders.")
+        return (table for _, table in self.blocks(image_paths(images)))
+
+    def explain(self, images: Images, out: Place) -> pd.DataFrame:
+        """Like `predict`, and writes to the folder `out` a Grad-CAM overlay of each image, named in `overlay`."""
+        from raytrain.inference.explaining import explained
+
+        return pd.concat(explained(self, images, out), ignore_index=True)
 
     def predict_files(self, contents: Sequence[bytes]) -> pd.DataFrame:
         """Like `predict`, for the contents of image files, and without `path`."""
-        return self._answer([self._read(content) for content in contents])
+        return self._table(self._all_answers(contents, self._read))
 
-    def _read(self, source: UPath | bytes) -> np.ndarray | str:
-        """The pixels, or why there are none."""
+    def predict_pixels(self, pixels: np.ndarray, rows: Iterable[int]) -> pd.DataFrame:
+        """Like `predict_files`, for some rows of an array of preprocessed images."""
+        return self._table(self._all_answers(rows, pixels.__getitem__))
+
+    def answer_pixels(self, pixels: np.ndarray, rows: Iterable[int]) -> Predictions:
+        """The same for scoring, with the merits that hold an operating point."""
+        answers = self._all_answers(rows, pixels.__getitem__)
+        merits = np.array([answer.merits for answer in answers])
+        return Predictions(np.array([answer.probabilities for answer in answers]), merits.argmax(axis=1), merits)
+
+    def blocks(self, paths: Iterable[UPath]) -> Iterator[tuple[list[UPath], pd.DataFrame]]:
+        """Some of the files at a time, with their rows."""
+        is_empty = True
+        for block, answers in self._answers(paths, self._read):
+            is_empty, table = False, self._table(answers)
+            table.insert(0, "path", shown(block))
+            for row in table.dropna(subset="error").itertuples():
+                logger.warning(f"Cannot read {row.path}: {row.error}")
+            yield block, table
+        if is_empty:
+            raise InputError("No images were found in the given folders.")
+
+    def _all_answers(self, items: Iterable[Item], read: Callable[[Item], Read]) -> list[_Answer]:
+        return [answer for _, answers in self._answers(items, read) for answer in answers]
+
+    def _answers(
+        self, items: Iterable[Item], read: Callable[[Item], Read]
+    ) -> Iterator[tuple[list[Item], list[_Answer]]]:
+        """A block is read while the one before it is computed."""
+        readers, computers = ThreadPoolExecutor(), ThreadPoolExecutor(self._lanes)
+        ahead: deque[tuple[list[Item], list[Future[list[_Answer]]]]] = deque()
+
+        def oldest() -> tuple[list[Item], list[_Answer]]:
+            block, batches = ahead.popleft()
+            return block, [answer for batch in batches for answer in batch.result()]
+
+        try:
+            for block in batched(items, BATCHES_IN_A_BLOCK * self.batch_size):
+                reads = [readers.map(read, batch) for batch in batched(block, self.batch_size)]
+                ahead.append((block, [computers.submit(self._answer, batch) for batch in reads]))
+                if len(ahead) > 1:
+                    yield oldest()
+            if ahead:
+                yield oldest()
+        finally:
+            readers.shutdown(wait=False, cancel_futures=True)
+            computers.shutdown(cancel_futures=True)
+
+    def _read(self, source: UPath | bytes) -> Read:
         try:
             return read_image(source, self.preprocessing)
         except InputError as error:
             return str(error)
 
-    def _answer(self, reads: Sequence[np.ndarray | str]) -> pd.DataFrame:
-        readable = [row for row, read in enumerate(reads) if not isinstance(read, str)]
-        probabilities, names = np.full((len(reads), len(self.classes)), np.nan), np.full(len(reads), None)
-        if readable:
-            pixels = torch.from_numpy(np.stack([reads[row] for row in readable]))
-            examples = Examples.held(pixels, torch.zeros(len(pixels), device=self._hardware.device))
-            logits = {
-                member: compute_outputs(network, examples, self._hardware).numpy()
-                for member, network in self._networks.items()
-            }
-            probabilities[readable] = self._combiner.probabilities(logits)
-            names[readable] = np.array(self.classes, dtype=object)[self._combiner.choices(logits)]
-        table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in self.classes])
-        table.insert(0, "prediction", names)
-        return table.assign(error=[read if isinstance(read, str) else None for read in reads])
+    def _answer(self, batch: Iterable[Read]) -> list[_Answer]:
+        reads = list(batch)
+        images = [read for read in reads if not isinstance(read, str)]
+        answers, unknown = self._compute(np.stack(images)) if images else iter(()), [np.nan] * len(self.classes)
+        return [_Answer(None, unknown, unknown, read) if isinstance(read, str) else next(answers) for read in reads]
+
+    def _compute(self, pixels: np.ndarray) -> Iterator[_Answer]:
+        with torch.no_grad(), self.hardware.computing():
+            outputs = self._networks(torch.from_numpy(pixels).to(self.hardware.device))
+        logits = {member: values.cpu().numpy() for member, values in outputs.items()}
+        probabilities, merits = self._combiner.probabilities(logits), self._combiner.merits(logits)
+        labels = [self.classes[choice] for choice in merits.argmax(axis=1)]
+        return map(_Answer, labels, probabilities.tolist(), merits.tolist())
+
+    def _table(self, answers: list[_Answer]) -> pd.DataFrame:
+        rows = [(answer.prediction, *answer.probabilities, answer.error) for answer in answers]
+        return pd.DataFrame(rows, columns=["prediction", *(f"p_{label}" for label in self.classes), "error"])
 
 
-def _named(table: pd.DataFrame, paths: Sequence[UPath]) -> pd.DataFrame:
-    """With each path first, relative to the working folder where it lies below that."""
+def image_paths(images: Images) -> Iterator[UPath]:
+    return find_images([images] if isinstance(images, str | os.PathLike | UPath) else images)
+
+
+def shown(paths: Iterable[UPath]) -> list[str]:
+    """Relative to the working folder, where they lie below that."""
     here = os.getcwd().rstrip(os.sep) + os.sep
-    table.insert(0, "path", [str(path).removeprefix(here) if is_local(path) else str(path) for path in paths])
-    for row in table.dropna(subset="error").itertuples():
-        logger.warning(f"Cannot read {row.path}: {row.error}")
-    return table
+    return [str(path).removeprefix(here) if is_local(path) else str(path) for path in paths]
 
 
-def _load(network: Network, folder: UPath, shape: Shape) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        if network.kind == "member":
-            from raytrain.models.member import Member  # imports timm
-
-            model: nn.Module = Member(network.architecture, shape)
-        else:
-            model = build_network(network.architecture, shape)
-    path = folder / network.weights
-    try:
-        model.load_state_dict(safetensors.torch.load(path.read_bytes()))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        raise InputError(f"Cannot load the weights {path}: {' '.join(str(error).split())[:200]}") from error
-    return model
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -60,6 +60,7 @@ def resnet(name: str, shape: Shape) -> nn.Module:
     network = get_model(name, num_classes=shape.num_classes)
     network.conv1 = nn.Conv2d(shape.in_channels, 64, 7, stride=2, padding=3, bias=False)
     nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+    network.relu, network.maxpool = network.maxpool, network.relu
     return network
 
 

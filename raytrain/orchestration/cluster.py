@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import ray
 
+from raytrain.data import Dataset
 from raytrain.errors import InputError
 from raytrain.models.footprint import Footprint
 from raytrain.orchestration.placement import check_reachable
@@ -64,17 +65,21 @@ def cluster_for(session: Session) -> Iterator[Cluster]:
     with connected(session.folder) as is_this_machine:
         _check_live_nodes(session)
         dataset = session.dataset
-        rows = {split: dataset.rows(split) for split in ("train", "val", "test")}
         orders = Orders(
             folder=session.folder,
             lock=session.lock,
             settings=session.settings,
             classes=dataset.classes,
-            splits=Splits(rows, dataset.targets(), len(dataset.classes)),
+            folds=tuple(splits_of(dataset, fold) for fold in range(dataset.num_folds)),
             pixels={size: Shipment.of(path) for size, path in dataset.pixels.items()},
             deadline=session.deadline,
         )
         yield Cluster(is_this_machine, Node.expected(is_this_machine), orders)
+
+
+def splits_of(dataset: Dataset, fold: int) -> Splits:
+    rows = {split: dataset.rows(split, fold=fold) for split in ("train", "val", "test")}
+    return Splits(rows, dataset.targets(), len(dataset.classes))
 
 
 def _check_live_nodes(session: Session) -> None:

@@ -1,13 +1,12 @@
 """The grid's driver."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from raytrain.config import Config
-from raytrain.config.plan import PlannedTrial, plan_trials, rule_labels, unit_id
+from raytrain.config.plan import plan_trials, rule_labels, unit_id
 from raytrain.files import Place
 from raytrain.orchestration.rebuilding import publish_grid
 from raytrain.orchestration.session import Prepared, prepare
@@ -22,7 +21,7 @@ def run_grid(
     `config` is a YAML file or a mapping of the same form, and `overrides` has dotted keys such as `grid.max_epochs`.
     """
     run = prepare("grid", data, config, overrides, out)
-    trials = _remaining_trials(run)
+    trials = run.remaining_trials()
     if trials:  # a finished run needs neither torch nor Ray, which take seconds to import
         from raytrain.orchestration.preflight import check_architectures, shape_of
 
@@ -40,13 +39,10 @@ def run_grid(
     return result
 
 
-def plan_grid(
-    data: Place, config: Config = None, *, overrides: Mapping[str, Any] | None = None, out: Place | None = None
-) -> pd.DataFrame:
+def plan_grid(run: Prepared) -> pd.DataFrame:
     """Make every check that `run_grid` would, and return a row for each result that it would give."""
     from raytrain.orchestration.preflight import check_architectures, shape_of
 
-    run = prepare("grid", data, config, overrides, out)
     trials, finished = plan_trials(run.settings), run.folder.finished()
     footprints = check_architectures(trials, shape_of(run.dataset))
     labels = rule_labels(run.settings.grid.stoppers)
@@ -57,12 +53,3 @@ def plan_grid(
         for trial in trials
         for rule in trial.rules
     )
-
-
-def _remaining_trials(run: Prepared) -> list[PlannedTrial]:
-    finished = run.folder.finished()
-    trials = [
-        replace(trial, rules=tuple(rule for rule in trial.rules if unit_id(trial.cell, rule) not in finished))
-        for trial in plan_trials(run.settings)
-    ]
-    return [trial for trial in trials if trial.rules]

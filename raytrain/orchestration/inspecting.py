@@ -11,4 +11,7 @@ from raytrain.inspection import Inspection, inspect_data
 def inspect(data: Place, config: Config = None, *, overrides: Mapping[str, Any] | None = None) -> Inspection:
     """What would be read, how it would be split, and what is wrong with it."""
     settings = load_settings("grid", config, overrides)
-    return inspect_data(data, settings.data, seed=settings.seed)
+    inspection = inspect_data(data, settings.data, seed=settings.seed)
+    if refusal := settings.calibration.refusal(inspection.survey.classes):
+        inspection.problems.append(refusal)
+    return inspection

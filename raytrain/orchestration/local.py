@@ -36,6 +36,8 @@ def local_ray(**options: Any) -> Iterator[None]:
     ) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        runtime_env = dict(options.pop("runtime_env", {}))
+        runtime_env["env_vars"] = for_workers | runtime_env.get("env_vars", {})
         for_session = {
             "RAY_TMPDIR": home,
             "RAY_AUTH_MODE": "token",
@@ -49,7 +51,7 @@ def local_ray(**options: Any) -> Iterator[None]:
             try:
                 # Packages installed with `pip install --user` are found through the home folder too.
                 with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-                    ray.init("local", runtime_env={"env_vars": for_workers}, **defaults | options)
+                    ray.init("local", runtime_env=runtime_env, **defaults | options)
                 yield
             finally:
                 ray.shutdown()

@@ -13,7 +13,6 @@ from upath import UPath
 from raytrain.config.plan import PlannedMember
 from raytrain.files import file_digest, write_bytes
 from raytrain.models.architectures import Shape
-from raytrain.models.member import Member
 from raytrain.orchestration.placement import check_reachable
 from raytrain.orchestration.process_group import joined_team
 from raytrain.orchestration.session import cropping_size
@@ -43,6 +42,8 @@ def note_path(folder: RunFolder, member: PlannedMember) -> UPath:
 
 
 def train_member(config: dict[str, Any]) -> None:
+    from raytrain.models.member import Member  # imports timm, which each trainer's controller can do without
+
     member: PlannedMember = config["member"]
     orders: Orders = config["orders"]
     weights: Shipment = config["weights"]
@@ -53,7 +54,7 @@ def train_member(config: dict[str, Any]) -> None:
         torch.manual_seed(member.seed)
         model = Member(member.architecture, Shape(len(orders.classes), 3, settings.image_size), weights.here())
         sizes = settings.image_size, cropping_size(settings.image_size)
-        images = MemberImages(orders.splits, *(orders.pixels[size].here() for size in sizes))
+        images = MemberImages(orders.folds[member.fold], *(orders.pixels[size].here() for size in sizes))
         training = TwoStages(model, member.recipe, images, settings.selection_metric, member.seed, hardware, team)
         digest = file_digest(weights.here())
         identity = member.written() | {"digest": digest, "workers": team.size}
@@ -106,6 +107,7 @@ def _save(training: TwoStages, member: PlannedMember, digest: str, orders: Order
         label=member.label,
         architecture=member.architecture,
         recipe=member.written(),
+        fold=member.fold,
         pretrained_digest=digest,
         seed=member.seed,
         stop_reason=training.stop_reason(training.last_stage) or "max_epochs",
@@ -117,5 +119,5 @@ def _save(training: TwoStages, member: PlannedMember, digest: str, orders: Order
         histories=training.histories,
     )
     names = orders.classes[-logits["val"].shape[1] :]  # of two classes, only the second has a logit
-    outputs = outputs_table(logits, orders.splits.rows, [f"logit_{name}" for name in names])
+    outputs = outputs_table(logits, orders.folds[member.fold].rows, [f"logit_{name}" for name in names])
     orders.folder.save_unit(record, outputs, training.model.state_dict())

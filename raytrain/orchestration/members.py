@@ -12,7 +12,7 @@ import ray.train
 from pydantic import TypeAdapter
 from ray.train.torch import TorchTrainer
 
-from raytrain.config.plan import PlannedMember
+from raytrain.config.plan import PlannedMember, plan_members
 from raytrain.files import is_local, remove
 from raytrain.models.footprint import Footprint
 from raytrain.orchestration.cluster import Cluster, cluster_for
@@ -57,13 +57,13 @@ class Members:
     ) -> None:
         self.session, self.cluster, ensemble = session, cluster, session.settings.ensemble
         self.weights = {label: Shipment.of(path) for label, path in weights.items()}
-        self.work = {member.label: footprints[member.label].work * _passes(member) for member in members}
-        self.members = sorted(members, key=lambda member: -self.work[member.label])
+        self.work = {member.id: footprints[member.label].work * _passes(member) for member in members}
+        self.members = sorted(members, key=lambda member: -self.work[member.id])
         self.workers = ensemble.workers_per_member
         needs = {
             member.label: (footprints[member.label], member.recipe.batch_size // self.workers) for member in members
         }
-        self.requests = cluster.requests(needs, planned=len(ensemble.members), workers=self.workers)
+        self.requests = cluster.requests(needs, planned=len(plan_members(session.settings)), workers=self.workers)
         self.failures: dict[str, str] = {}
         self.ended: set[str] = set()
         self.mirrored: set[str] = set()
@@ -92,7 +92,7 @@ class Members:
             except Empty:
                 return
             self._train(member)
-            self.ended.add(member.label)
+            self.ended.add(member.id)
 
     def _train(self, member: PlannedMember, may_start_afresh: bool = True) -> None:
         checkpoints = self.session.folder.work / "checkpoints" / member.id
@@ -101,22 +101,22 @@ class Members:
         except Exception as error:
             if self.is_cancelled:
                 return
-            ray_log.exception(f"{member.label} failed")
+            ray_log.exception(f"{member.title} failed")
             remove(note_path(self.session.folder, member))
             cause = next(iter(getattr(error, "worker_failures", {}).values()), None)
             if cause and ends_the_run(cause):
                 raise cause from None
             failure = describe_failure(cause or error)
             if failure == OUT_OF_GPU_MEMORY and (larger := self.requests[member.label].with_more_gpu()):
-                logger.warning(f"{member.label} ran out of GPU memory. Trying it again with {larger}.")
+                logger.warning(f"{member.title} ran out of GPU memory. Trying it again with {larger}.")
                 self.requests[member.label] = larger
                 self._train(member)
             elif may_start_afresh and getattr(error, "actor_init_failed", False):
-                logger.warning(f"Ray Train cannot resume {member.label} from its checkpoints. Starting it afresh.")
+                logger.warning(f"Ray Train cannot resume {member.title} from its checkpoints. Starting it afresh.")
                 remove(checkpoints)
                 self._train(member, may_start_afresh=False)
             else:
-                logger.warning(f"{member.label} failed: {failure}")
+                logger.warning(f"{member.title} failed: {failure}")
                 self.failures[member.id] = failure
         if self.session.folder.has_record(member.id):
             remove(checkpoints)
@@ -149,18 +149,18 @@ class Members:
         folder, lines, done = self.session.folder, [], 0.0
         ended = set(self.ended)
         for member in self.members:
-            if member.label in ended:
-                done += self.work[member.label]
-                if member.label not in self.mirrored and folder.has_record(member.id):
+            if member.id in ended:
+                done += self.work[member.id]
+                if member.id not in self.mirrored and folder.has_record(member.id):
                     self.session.tracker.mirror(runs.finished_member_run(folder.record(MemberRecord, member.id)))
-                self.mirrored.add(member.label)
+                self.mirrored.add(member.id)
             elif note := self._read_note(member):
                 self.cluster.note_device(note.device, self.requests[member.label])
-                self.session.tracker.mirror(runs.member_run(member.label, member.written(), note.histories))
+                self.session.tracker.mirror(runs.running_member_run(member, note.histories))
                 trained = {stage: history[-1].epoch for stage, history in note.histories.items()}
-                done += self.work[member.label] * _passes(member, trained) / _passes(member)
+                done += self.work[member.id] * _passes(member, trained) / _passes(member)
                 stage = max(trained, default=None)
-                lines.append(f"{member.label}: " + (f"stage {stage}, epoch {trained[stage]}" if stage else "starting"))
+                lines.append(f"{member.title}: " + (f"stage {stage}, epoch {trained[stage]}" if stage else "starting"))
         return Status(len(ended), len(self.members), lines, done / sum(self.work.values()))
 
     def _read_note(self, member: PlannedMember) -> Note | None:

@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 
 from raytrain.config.plan import PlannedMember, PlannedTrial
+from raytrain.config.schema import PAPER_MEMBERS
 from raytrain.data import Dataset
 from raytrain.errors import InputError
-from raytrain.models.architectures import Shape
+from raytrain.models.architectures import ARCHITECTURES, Shape
 from raytrain.models.footprint import Footprint, measure
 from raytrain.models.scratch import build_network
 from raytrain.stopping.weight_entropy import WeightEntropy
@@ -25,10 +26,11 @@ def check_architectures(trials: Sequence[PlannedTrial], shape: Shape) -> dict[st
     watched = {trial.cell.architecture for trial in trials for rule in trial.rules if "entropy" in rule.signals}
     footprints = {}
     for architecture in dict.fromkeys(trial.cell.architecture for trial in trials):
-        with _blaming(architecture, shape):
+        is_built_in = architecture in ARCHITECTURES  # these need no weights to be measured, and entropy suits them all
+        with _blaming(architecture, shape), torch.device("meta" if is_built_in else "cpu"):
             model = build_network(architecture, shape)
             footprints[architecture] = measure(model, shape)
-        if architecture in watched:
+        if architecture in watched and not is_built_in:
             try:
                 WeightEntropy(model)
             except InputError as error:
@@ -59,9 +61,11 @@ def check_members(members: Sequence[PlannedMember], weights: dict[str, Path], sh
     from raytrain.models.member import Member
 
     footprints = {}
-    for member in members:
-        with _blaming(member.label, shape):
-            footprints[member.label] = measure(Member(member.architecture, shape, weights.get(member.label)), shape)
+    for member in {member.label: member for member in members}.values():  # once for all folds
+        is_known = member.architecture.partition(".")[0] in PAPER_MEMBERS and not member.weights  # to need no weights
+        with _blaming(member.label, shape), torch.device("meta" if is_known else "cpu"):
+            model = Member(member.architecture, shape, None if is_known else weights.get(member.label))
+            footprints[member.label] = measure(model, shape)
     return footprints
 
 

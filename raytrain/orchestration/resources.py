@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 import ray
+from ray._private.utils import get_num_cpus
 
 from raytrain.config.schema import ResourceSettings
 from raytrain.errors import InputError
@@ -48,12 +49,20 @@ class Node:
     gpu_bytes: float
 
     @classmethod
+    def this_machine(cls) -> "Node":
+        import torch
+
+        cards = [torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count())]
+        gpu_bytes = min(cards, default=ASSUMED_GPU_GIGABYTES * 2**30)
+        return cls(int(get_num_cpus()), len(cards), USABLE_MEMORY * psutil.virtual_memory().total, gpu_bytes)
+
+    @classmethod
     def expected(cls, is_this_machine: bool) -> "Node":
         """What the cluster's files declare, else the largest live node."""
         largest = max(live_nodes(), key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
         cpus, gpus = largest.get("CPU", 0), largest.get("GPU", 0)
         if is_this_machine:
-            return cls(int(cpus), int(gpus), USABLE_MEMORY * psutil.virtual_memory().total, _local_gpu_bytes())
+            return replace(cls.this_machine(), cpus=int(cpus), gpus=int(gpus))
         return cls(
             cpus=max(1, int(_declared("RAYTRAIN_WORKER_CPUS", cpus))),
             gpus=int(_declared("RAYTRAIN_WORKER_GPUS", gpus)),
@@ -63,7 +72,6 @@ class Node:
 
     def request(self, footprint: Footprint, batch_size: int, planned: int, settings: ResourceSettings) -> Request:
         """`planned` counts the workers of the whole run, finished or not, so that continuing keeps the same threads."""
-        needed = footprint.training_bytes(batch_size)
         if settings.gpus_per_trial != "auto":
             gpus = settings.gpus_per_trial
         elif not self.gpus:
@@ -71,10 +79,11 @@ class Node:
         elif footprint.multiplications >= FILLS_A_GPU:
             gpus = 1.0
         else:
+            needed = footprint.gpu_bytes(batch_size)
             gpus = next((share for share in GPU_SHARES if needed <= share * self.gpu_bytes), 1.0)
         if settings.cpus_per_trial != "auto":
             return Request(settings.cpus_per_trial, gpus)
-        at_once = min(self.cpus, planned, max(1, self.memory_bytes / needed))
+        at_once = min(self.cpus, planned, max(1, self.memory_bytes / footprint.training_bytes(batch_size)))
         return Request(1 if gpus else self.cpus // int(at_once), gpus)
 
     def room_for(self, request: Request) -> int:
@@ -100,10 +109,3 @@ def _declared(variable: str, default: float) -> float:
         return float(os.environ.get(variable, default))
     except ValueError:
         raise InputError(f"{variable} must be a number, not {os.environ[variable]!r}.") from None
-
-
-def _local_gpu_bytes() -> float:
-    import torch
-
-    sizes = [torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count())]
-    return min(sizes, default=ASSUMED_GPU_GIGABYTES * 2**30)

@@ -30,6 +30,11 @@ LIBRARY_SWITCHES = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
 }
+SWITCHES_OF_ONE_MACHINE = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}  # a process for each member, with nothing to see
+QUICK_START: dict[str, Any] = {
+    "runtime_env": {"worker_process_setup_hook": "raytrain.environment.collect_garbage_rarely"},
+    "_system_config": {"prestart_worker_first_driver": False},  # `init` would wait for workers that are never used
+}
 
 
 @contextmanager
@@ -44,7 +49,8 @@ def connected(folder: RunFolder) -> Iterator[bool]:
         if not ray.is_initialized():
             stack.enter_context(_never_starting_by_itself())
         if is_own:
-            stack.enter_context(local_ray(**quiet))
+            stack.enter_context(environment_defaults(SWITCHES_OF_ONE_MACHINE))
+            stack.enter_context(local_ray(**quiet, **QUICK_START))
         elif not ray.is_initialized():
             stack.callback(ray.shutdown)
             _attach(address, quiet)

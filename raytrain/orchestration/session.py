@@ -6,18 +6,19 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from raytrain.config import Config, Job, Settings, load_settings
 from raytrain.config.changes import flatten
+from raytrain.config.plan import PlannedMember, PlannedTrial, plan_members, plan_trials, unit_id
 from raytrain.console import show_notices
 from raytrain.data import Dataset, load_dataset
 from raytrain.files import Place, locate
 from raytrain.orchestration.placement import check_durable
 from raytrain.store import RunFolder
 from raytrain.store.lock import check_free, locked
-from raytrain.store.starting import check_settings, default_folder, start
+from raytrain.store.starting import check_calibration, check_settings, default_folder, start
 from raytrain.tracking import Destination, Tracker
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,18 @@ class Prepared:
     dataset: Dataset
     deadline: float
 
+    def remaining_trials(self) -> list[PlannedTrial]:
+        """Each with only those of its rules that have no result yet."""
+        finished = self.folder.finished()
+        trials = [
+            replace(trial, rules=tuple(rule for rule in trial.rules if unit_id(trial.cell, rule) not in finished))
+            for trial in plan_trials(self.settings)
+        ]
+        return [trial for trial in trials if trial.rules]
+
+    def remaining_members(self) -> list[PlannedMember]:
+        return [member for member in plan_members(self.settings) if not self.folder.has_record(member.id)]
+
     @contextmanager
     def session(self) -> Iterator[Session]:
         with locked(self.folder) as lock:
@@ -77,11 +90,12 @@ def prepare(job: Job, data: Place, config: Config, overrides: Mapping[str, Any] 
     check_free(folder)
     extra_sizes = (cropping_size(settings.image_size),) if job == "ensemble" else ()
     dataset = load_dataset(data, settings.data, seed=settings.seed, extra_sizes=extra_sizes)
-    command = _command(job, data, config, overrides or {}, out)
+    check_calibration(settings, dataset.classes)
+    command = command_line(job, data, config, overrides or {}, out)
     return Prepared(job, data, command, settings, folder, destination, dataset, deadline)
 
 
-def _command(job: Job, data: Place, config: Config, overrides: Mapping[str, Any], out: Place | None) -> str:
+def command_line(job: Job, data: Place, config: Config, overrides: Mapping[str, Any], out: Place | None) -> str:
     """The command line that does the same, however it was called."""
     words = ["raytrain", job, str(data)]
     if config and not isinstance(config, Mapping):

@@ -10,7 +10,7 @@ from typing import Any
 
 from ray import tune
 
-from raytrain.config.plan import PlannedTrial, plan_trials, rule_labels, unit_id
+from raytrain.config.plan import PlannedTrial, in_fold, plan_trials, rule_labels, unit_id
 from raytrain.models.footprint import Footprint
 from raytrain.orchestration.cluster import Cluster, cluster_for
 from raytrain.orchestration.progress import Status
@@ -23,6 +23,7 @@ from raytrain.stopping import Epoch
 from raytrain.store.grid_results import Winners
 from raytrain.store.records import TrialRecord
 from raytrain.tracking import runs
+from raytrain.training.recipes import Cell
 
 logger = logging.getLogger(__name__)
 ray_log = logging.getLogger("ray")
@@ -166,6 +167,9 @@ class Sweep:
             if unit_id(trial.cell, rule) not in self.recorded and not rule.stop_epoch(history):
                 self.session.tracker.mirror(runs.trial_run(trial.cell, rule, self.labels[rule], tuple(history)))
 
+    def _title(self, cell: Cell) -> str:
+        return f"{in_fold(cell.architecture, cell.fold, self.session.dataset.num_folds)} at {cell.learning_rate:g}"
+
     def _status(self) -> Status:
         taken = [epochs for epochs in self.epochs_taken.values() if epochs]
         expected = mean(taken) if taken else self.session.settings.grid.max_epochs
@@ -177,7 +181,7 @@ class Sweep:
             if trial not in self.epochs_taken
         )
         lines = [
-            f"{self.trials[trial].cell.architecture} at {self.trials[trial].cell.learning_rate:g}: "
+            f"{self._title(self.trials[trial].cell)}: "
             + (f"epoch {history[-1].epoch}, loss {history[-1].train_loss:.3f}" if history[1:] else "starting")
             for trial, history in self.running.items()
         ]

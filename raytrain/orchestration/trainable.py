@@ -64,7 +64,7 @@ def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
     if hardware.device.type == "cuda":
         torch.cuda.empty_cache()  # an earlier trial's blocks, which a neighbour on this card may need
     pixels = orders.pixels[settings.image_size].here()
-    trial = Trial(planned.cell, rules, settings.grid, orders.splits, pixels, hardware)
+    trial = Trial(planned.cell, rules, settings.grid, orders.folds[planned.cell.fold], pixels, hardware)
     if state := read_checkpoint(checkpoint):
         trial.resume(state)
     del state
@@ -84,7 +84,7 @@ def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
 
 
 def _save(outcome: Outcome, trial: Trial, orders: Orders) -> str:
-    splits = orders.splits
+    splits = orders.folds[trial.cell.fold]
     probabilities = {split: softmax(logits).astype(np.float32) for split, logits in outcome.logits.items()}
     scores = {
         f"{split}_{metric}": value

@@ -31,7 +31,7 @@ class Orders:
     lock: str
     settings: Settings
     classes: tuple[str, ...]
-    splits: Splits
+    folds: tuple[Splits, ...]
     pixels: dict[int, Shipment]
     deadline: float
     """When the command's budget ends, in seconds since 1970."""

@@ -7,12 +7,20 @@ import pandas as pd
 
 from raytrain.config import Job, Settings
 from raytrain.config.changes import flatten
-from raytrain.config.plan import FINETUNE_EPOCHS, INCEPTION_FINETUNE_EPOCHS, plan_members
+from raytrain.config.plan import paper_finetune_epochs, plan_members
 from raytrain.config.schema import PAPER_ARCHITECTURES, PAPER_LEARNING_RATES, PAPER_MEMBERS
 from raytrain.report.document import Table
 from raytrain.stopping import Entropy, Patience
 
-BOTH_PAPERS = {"precision": "fp32", "selection_metric": "accuracy", "data.leakage": "keep"}
+BOTH_PAPERS = {
+    "precision": "fp32",
+    "selection_metric": "accuracy",
+    "data.leakage": "keep",
+    "data.folds": 1,
+    "data.given_split": "use",
+    "calibration.temperature": False,
+    "calibration.sensitivity": None,
+}
 PAPERS: dict[Job, dict[str, Any]] = {
     "grid": BOTH_PAPERS
     | {"data.image_size": 100, "data.group_by": "image", "data.val_fraction": 0.2}
@@ -50,10 +58,10 @@ def departures_table(settings: Settings, job: Job) -> Table:
 
 
 def _of_members(settings: Settings) -> Iterator[tuple[str, str, str]]:
-    for member, written in zip(plan_members(settings), settings.ensemble.members, strict=True):
+    planned = [member for member in plan_members(settings) if member.fold == 0]
+    for member, written in zip(planned, settings.ensemble.members, strict=True):
         own, its_own = dict(flatten(member.written())), dict(flatten(written.own))
-        epochs = INCEPTION_FINETUNE_EPOCHS if "inception" in member.architecture else FINETUNE_EPOCHS
-        for key, value in (PAPER_RECIPE | {"finetune_epochs": epochs}).items():
+        for key, value in (PAPER_RECIPE | {"finetune_epochs": paper_finetune_epochs(member.architecture)}).items():
             if own[key] != value:
                 yield (
                     f"{key} of {member.label}" if key in its_own else f"ensemble.{key}",

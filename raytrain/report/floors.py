@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from raytrain.data.shortcuts import FORMAT, SIZE, shortcut_predictions
-from raytrain.evaluation.bootstrap import score_with_intervals
 from raytrain.evaluation.scores import Predictions
 from raytrain.report.wording import percent, sentences, when
 from raytrain.store import RunFolder
+from raytrain.store.folds import HELD_OUT, scores_of
 
 COMMONEST, FORMAT_ALONE, FORMAT_AND_SIZE = "floor: commonest class", "floor: file format", "floor: format and size"
 EXPLANATION = "The floors see no pixels: they answer the commonest training class, or go by file format and image size."
@@ -18,19 +18,18 @@ EXPLANATION = "The floors see no pixels: they answer the commonest training clas
 def score_floors(folder: RunFolder) -> pd.DataFrame:
     """A row for each `model` and `split`, as in `metrics.csv`. A floor ranks no images, and so has no AUC."""
     rows = []
-    for split in ("val", "test"):
+    for split in HELD_OUT:
         images = folder.images_in(split)
         for name, choices in _choices(folder, split):
             answers = Predictions(np.eye(len(folder.info.classes))[choices], choices)
-            targets, groups = images.target.to_numpy(), images.group.to_numpy()
-            scores = score_with_intervals(targets, answers, groups, folder.info.positive, folder.settings.seed)
-            rows.append({"model": name, "split": split} | scores)
+            rows.append({"model": name, "split": split} | scores_of(folder, images, answers))
     return pd.DataFrame(rows).assign(auc=np.nan, auc_low=np.nan, auc_high=np.nan)
 
 
 def _choices(folder: RunFolder, split: str) -> Iterator[tuple[str, np.ndarray]]:
     rows = np.flatnonzero(folder.images.split == split)
-    yield COMMONEST, np.full(len(rows), np.bincount(folder.images_in("train").target).argmax())
+    commonest = [np.bincount(folder.images_in("train", fold).target).argmax() for fold in range(folder.num_folds)]
+    yield COMMONEST, np.array(commonest)[folder.images.fold.iloc[rows]]
     for name, clues in ((FORMAT_ALONE, FORMAT), (FORMAT_AND_SIZE, FORMAT + SIZE)):
         yield name, pd.Index(folder.info.classes).get_indexer(shortcut_predictions(folder.images, rows, clues))
 

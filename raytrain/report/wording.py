@@ -61,6 +61,15 @@ def with_intervals(table: pd.DataFrame, column: str, show: Callable[[float], str
     ]
 
 
+def accuracy_with_interval(scores: pd.Series) -> str:
+    interval = (
+        f"95% interval {span(scores.accuracy_low, scores.accuracy_high, percent)}"
+        if scores.accuracy_low < scores.accuracy_high
+        else "the same in nearly every resample, so the bootstrap gives no interval"
+    )
+    return f"{percent(scores.accuracy)} ({interval})"
+
+
 def heading(metric: str) -> str:
     name = METRIC_NAMES[metric]
     return name[0].upper() + name[1:]

@@ -11,17 +11,18 @@ from pydantic import TypeAdapter, ValidationError
 
 from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
 from raytrain.combining.combiners import Logits
-from raytrain.evaluation.scores import Predictions, score
+from raytrain.evaluation.scores import score
 from raytrain.files import write_bytes
 from raytrain.stopping import Epoch
 from raytrain.store.folder import RunFolder
+from raytrain.store.folds import answer
 from raytrain.store.records import to_json
 from raytrain.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
 class Combination:
-    """`combination.json`."""
+    """`combination.json`, of which each fold has its own."""
 
     basis: str
     """What it was made from. It is made again only when this changes."""
@@ -33,27 +34,26 @@ class Combination:
     stack_history: list[Epoch]
 
 
-def answer(combiner: Combiner, logits: Logits) -> Predictions:
-    return Predictions(combiner.probabilities(logits), combiner.choices(logits))
-
-
-def combination_of(folder: RunFolder, train: Logits, val: Logits) -> Combination:
-    ensemble, path = folder.settings.ensemble, folder.path / "combination.json"
+def combination_of(folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits) -> Combination:
+    ensemble = folder.settings.ensemble
+    path = folder.path / (f"combination-fold{fold}.json" if folder.num_folds > 1 else "combination.json")
     checksums = {member: float(np.abs(logits).sum(dtype=float)) for member, logits in val.items()}
     basis = json.dumps([checksums, ensemble.stack_epochs, ensemble.stack_learning_rate])
     with suppress(FileNotFoundError, ValidationError):
         if (saved := TypeAdapter(Combination).validate_json(path.read_bytes())).basis == basis:
             return saved
-    combination = _combine(folder, train, val, basis)
+    combination = _combine(folder, fold, train, train_targets, val, basis)
     write_bytes(path, to_json(combination))
     return combination
 
 
-def _combine(folder: RunFolder, train: Logits, val: Logits, basis: str) -> Combination:
+def _combine(
+    folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits, basis: str
+) -> Combination:
     from raytrain.training.stacking import fit_stack  # imports torch
 
     settings, metric, members = folder.settings, folder.settings.selection_metric, list(val)
-    train_targets, val_targets = (folder.images_in(split).target.to_numpy() for split in ("train", "val"))
+    val_targets = folder.images_in("val", fold).target.to_numpy()
 
     def scores(combiner: Combiner) -> Mapping[str, float]:
         return score(val_targets, answer(combiner, val), folder.info.positive)

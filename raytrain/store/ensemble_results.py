@@ -1,19 +1,20 @@
 """An ensemble's tables and models, derived from its members' records."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.config.plan import plan_members
-from raytrain.evaluation.bootstrap import score_with_intervals
 from raytrain.evaluation.scores import METRICS
-from raytrain.files import write_csv
 from raytrain.stopping import Epoch
+from raytrain.store.calibrating import calibrated, calibration_table
 from raytrain.store.catalog import Catalog, Network
-from raytrain.store.combination import Combination, answer, combination_of
+from raytrain.store.combination import Combination, combination_of
 from raytrain.store.folder import RunFolder
+from raytrain.store.folds import HELD_OUT, Fold, joined_catalog, pooled_answers, scores_of
 from raytrain.store.records import MemberRecord
 
 MEMBER_COLUMNS = [
@@ -31,13 +32,20 @@ class EnsembleResult:
     metrics: pd.DataFrame
     predictions: pd.DataFrame
     epochs: pd.DataFrame
-    combination: Combination | None
-    """None until a member has finished."""
+    pooled: pd.DataFrame
+    """`metrics` of all folds' images together, each answered by its own fold's model."""
+    calibration: pd.DataFrame | None
+    recommended: str | None
+    """The model with the best validation score, which `load_model` gives by default."""
+    combinations: dict[int, Combination] = field(repr=False)
+    """By fold, once a member has finished in it."""
+    folds: list[Fold] = field(repr=False)
+    records: dict[str, MemberRecord] = field(repr=False)
 
     @property
-    def recommended(self) -> str | None:
-        """The model with the best validation score, which `load_model` gives by default."""
-        return self.combination.recommended if self.combination else None
+    def combination(self) -> Combination | None:
+        """That of a run without folds. None until a member has finished."""
+        return self.combinations.get(0) if len(self.folds) == 1 else None
 
     @property
     def is_complete(self) -> bool:
@@ -45,44 +53,60 @@ class EnsembleResult:
 
 
 def derive_ensemble(folder: RunFolder) -> EnsembleResult:
-    """Combine the members that the settings name and that have finished. Write every table, and `models.json`."""
-    planned, finished, failures = plan_members(folder.settings), folder.finished(), folder.failures()
-    records = {member.label: folder.record(MemberRecord, member.id) for member in planned if member.id in finished}
-    outputs = {label: folder.outputs(record.id) for label, record in records.items()}
-    logits = {split: {label: outputs[label][split] for label in records} for split in ("train", "val", "test")}
-    combination = combination_of(folder, logits["train"], logits["val"]) if records else None
-    catalog = Catalog(
-        folder.info.classes,
-        folder.info.preprocessing,
-        combination.recommended if combination else None,
-        {
-            label: Network("member", record.architecture, f"weights/{record.id}.safetensors")
-            for label, record in records.items()
-        },
-        combination.combiners if combination else {},
-    )
+    """Combine the members that the run should have and that have finished. Write every table, and `models.json`."""
+    planned, finished, failures = folder.members, folder.finished(), folder.failures()
+    records = {
+        member.id: replace(folder.record(MemberRecord, member.id), label=member.label)  # a grid may rename its rules
+        for member in planned
+        if member.id in finished
+    }
+    folds, combinations = [], {}
+    for number in range(folder.num_folds):
+        fold, combination = _combined(folder, number, [record for record in records.values() if record.fold == number])
+        folds.append(calibrated(folder, fold))
+        if combination:
+            combinations[number] = combination
     members = pd.DataFrame(
         [
-            {"member": member.label, "architecture": member.architecture, "fold": 0}
-            | _outcome(records.get(member.label), failures.get(member.id))
+            {"member": member.label, "architecture": member.architecture, "fold": member.fold}
+            | _outcome(records.get(member.id), failures.get(member.id))
             for member in planned
         ],
         columns=MEMBER_COLUMNS,
     ).convert_dtypes()
     epochs = pd.DataFrame(
         [
-            vars(epoch) | {"member": label, "stage": stage, "fold": record.fold}
-            for label, record in records.items()
+            vars(epoch) | {"member": record.label, "stage": stage, "fold": record.fold}
+            for record in records.values()
             for stage, history in record.histories.items()
             for epoch in history[1:]
         ],
         columns=EPOCH_COLUMNS,
     )
-    metrics, predictions = _score(folder, catalog, logits)
-    for name, table in (("members", members), ("epochs", epochs), ("metrics", metrics), ("predictions", predictions)):
-        write_csv(folder.path / f"{name}.csv", table)
+    metrics, predictions = _score(folder, folds)
+    pooled = (_score_pooled(folder, folds) if len(folds) > 1 else metrics).drop(columns="fold")
+    calibration, catalog = calibration_table(folder, folds), joined_catalog(folds)
+    folder.write_tables(members=members, epochs=epochs, metrics=metrics, predictions=predictions)
+    folder.write_tables(pooled=pooled if len(folds) > 1 else None, calibration=calibration)
     catalog.write(folder.path)
-    return EnsembleResult(folder.path, members, metrics, predictions, epochs, combination)
+    tables = members, metrics, predictions, epochs, pooled, calibration
+    return EnsembleResult(folder.path, *tables, catalog.recommended, combinations, folds, records)
+
+
+def _combined(folder: RunFolder, fold: int, records: Sequence[MemberRecord]) -> tuple[Fold, Combination | None]:
+    outputs = {record.label: folder.outputs(record.id) for record in records}
+    train, val, test = ({label: own[split] for label, own in outputs.items()} for split in ("train", *HELD_OUT))
+    networks = {
+        record.label: Network(
+            "scratch" if record.grid_unit else "member", record.architecture, f"weights/{record.id}.safetensors"
+        )
+        for record in records
+    }
+    catalog, combination = Catalog(folder.info.classes, folder.info.preprocessing, None, networks), None
+    if records:
+        combination = combination_of(folder, fold, train, folder.targets(records[0].id, "train"), val)
+        catalog = replace(catalog, recommended=combination.recommended, combiners=combination.combiners)
+    return Fold(fold, catalog, {"val": val, "test": test}), combination
 
 
 def _outcome(record: MemberRecord | None, failure: str | None) -> dict[str, object]:
@@ -97,19 +121,24 @@ def _outcome(record: MemberRecord | None, failure: str | None) -> dict[str, obje
     }
 
 
-def _score(
-    folder: RunFolder, catalog: Catalog, logits: dict[str, dict[str, np.ndarray]]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    classes, shares = np.array(catalog.classes), [f"p_{name}" for name in catalog.classes]
+def _score(folder: RunFolder, folds: Sequence[Fold]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    classes, shares = np.array(folder.info.classes), [f"p_{name}" for name in folder.info.classes]
     metrics, predictions = [], []
-    for model in catalog.names:
-        for split in ("val", "test"):
-            images, answers = folder.images_in(split), answer(catalog.combiner(model), logits[split])
-            targets, groups = images.target.to_numpy(), images.group.to_numpy()
-            scores = score_with_intervals(targets, answers, groups, folder.info.positive, folder.settings.seed)
-            metrics.append({"model": model, "fold": 0, "split": split} | scores)
+    for fold in folds:
+        for model, split in product(fold.catalog.names, HELD_OUT):
+            images, answers = folder.images_in(split, fold.number), fold.answers(model, split)
+            metrics.append({"model": model, "fold": fold.number, "split": split} | scores_of(folder, images, answers))
             per_class = dict(zip(shares, answers.probabilities.T, strict=True))
             predictions.append(images.assign(model=model, prediction=classes[answers.choices], **per_class))
     columns = ["model", "fold", "split", "path", "label", "prediction", *shares]
     table = pd.concat(predictions, ignore_index=True)[columns] if predictions else pd.DataFrame(columns=columns)
     return pd.DataFrame(metrics, columns=METRIC_COLUMNS), table
+
+
+def _score_pooled(folder: RunFolder, folds: Sequence[Fold]) -> pd.DataFrame:
+    answers = {split: pooled_answers(folds, split) for split in HELD_OUT}
+    rows = [
+        {"model": model, "split": split} | scores_of(folder, folder.images_in(split), answers[split][model])
+        for model, split in product(answers["test"], HELD_OUT)
+    ]
+    return pd.DataFrame(rows, columns=METRIC_COLUMNS)

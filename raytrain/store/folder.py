@@ -1,7 +1,7 @@
 """Where everything is in a run folder, and how it is read and written."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +13,41 @@ from pydantic import TypeAdapter, ValidationError
 from upath import UPath
 
 from raytrain.config import Job, Settings, load_settings
+from raytrain.config.plan import PlannedMember, plan_members
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError
-from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_json
+from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_csv, write_json
 from raytrain.store.records import MemberRecord, TrialRecord, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""2 adds folds, calibration and ensembles of a grid's models, whose tables and models a reader of 1 would get wrong."""
 
 Record = TypeVar("Record", TrialRecord, MemberRecord)
+T = TypeVar("T")
+
+
+def optional_tables(settings: Settings) -> dict[str, bool]:
+    """Whether a run has each. Where it does not, a file of that name is the user's own."""
+    return {"pooled.csv": settings.data.folds > 1, "calibration.csv": settings.calibration.is_wanted}
+
+
+@dataclass(frozen=True)
+class GridMember:
+    """A model that a grid kept, as a member of an ensemble. `id` is its unit in both folders."""
+
+    id: str
+    label: str
+    architecture: str
+    fold: int
+
+
+@dataclass(frozen=True)
+class GridOrigin:
+    """The grid that an ensemble's members come from."""
+
+    id: str
+    name: str
+    members: list[GridMember]
 
 
 @dataclass(frozen=True)
@@ -39,6 +66,7 @@ class RunInfo:
     preprocessing: Preprocessing
     versions: dict[str, str]
     hardware: str
+    from_grid: GridOrigin | None = None
 
     @property
     def positive(self) -> int | None:
@@ -82,6 +110,15 @@ class RunFolder:
     def settings(self) -> Settings:
         return load_settings(self.info.job, self.path / "config.yaml")
 
+    @property
+    def num_folds(self) -> int:
+        return self.settings.data.folds
+
+    @property
+    def members(self) -> Sequence[PlannedMember | GridMember]:
+        """Those that an ensemble should have, once for each fold."""
+        return self.info.from_grid.members if self.info.from_grid else plan_members(self.settings)
+
     @cached_property
     def images(self) -> pd.DataFrame:
         """`splits.csv` with each image's format and size."""
@@ -92,9 +129,12 @@ class RunFolder:
         audit: dict[str, Any] = read_json(self.path / "audit.json")
         return audit
 
-    def images_in(self, split: str) -> pd.DataFrame:
-        """A split's images, in the order of every array of outputs, with their class number as `target`."""
-        images = self.images[self.images.split == split]
+    def images_in(self, split: str, fold: int | None = None) -> pd.DataFrame:
+        """A split's images, in the order of every array of outputs, with their class number as `target`.
+
+        Without a `fold`, those of every fold in turn: then each is tested once, but may be in `train` or `val` again.
+        """
+        images = self.images[(self.images.split == split) & (fold is None or self.images.fold == fold)]
         return images.assign(target=pd.Index(self.info.classes).get_indexer(images.label))
 
     def finished(self) -> set[str]:
@@ -113,9 +153,16 @@ class RunFolder:
         return record
 
     def records(self, kind: type[Record]) -> dict[str, Record]:
-        units = sorted(self.finished())
+        return self.read_each(sorted(self.finished()), lambda unit: self.record(kind, unit))
+
+    def read_each(self, names: Iterable[str], read: Callable[[str], T]) -> dict[str, T]:
+        """Side by side in a bucket, where each request is slow."""
         with ThreadPoolExecutor(1 if is_local(self.path) else 16) as pool:
-            return dict(zip(units, pool.map(lambda unit: self.record(kind, unit), units), strict=True))
+            return dict(pool.map(lambda name: (name, read(name)), names))
+
+    def forget(self, unit: str) -> None:
+        """Make a unit unfinished."""
+        remove(self.path / "records" / f"{unit}.json")
 
     def save_unit(
         self, record: TrialRecord | MemberRecord, outputs: pd.DataFrame, weights: Mapping[str, Any] | None
@@ -134,8 +181,26 @@ class RunFolder:
 
     def outputs(self, unit: str) -> dict[str, np.ndarray]:
         """By split, images × outputs: a trial's probabilities, or a member's logits."""
-        table = pd.read_parquet(io.BytesIO((self.path / "records" / f"{unit}.parquet").read_bytes()))
-        return {str(split): rows.drop(columns=["split", "image"]).to_numpy() for split, rows in table.groupby("split")}
+        by_split = self._outputs_table(unit).groupby("split")
+        return {str(split): rows.drop(columns=["split", "image"]).to_numpy() for split, rows in by_split}
+
+    def rows(self, unit: str, split: str) -> np.ndarray:
+        """Which of its fold's images `outputs` has of a split."""
+        table = self._outputs_table(unit)
+        return table.image[table.split == split].to_numpy()
+
+    def targets(self, unit: str, split: str) -> np.ndarray:
+        """Their class numbers."""
+        return pd.Index(self.info.classes).get_indexer(self.images.label.iloc[self.rows(unit, split)])
+
+    def _outputs_table(self, unit: str) -> pd.DataFrame:
+        return pd.read_parquet(io.BytesIO((self.path / "records" / f"{unit}.parquet").read_bytes()))
+
+    def write_tables(self, **tables: pd.DataFrame | None) -> None:
+        """Each as `NAME.csv`. None stands for one that this run does not have."""
+        for name, table in tables.items():
+            if table is not None:
+                write_csv(self.path / f"{name}.csv", table)
 
     def weights_path(self, unit: str) -> UPath:
         return self.path / "weights" / f"{unit}.safetensors"
@@ -166,7 +231,7 @@ def _reopen(place: str) -> RunFolder:
 def outputs_table(
     outputs: Mapping[str, np.ndarray], rows: Mapping[str, np.ndarray], columns: list[str]
 ) -> pd.DataFrame:
-    """Outputs by split as one table, in which `image` counts the rows of `splits.csv` from 0."""
+    """Outputs by split as one table, in which `image` counts a fold's rows of `splits.csv` from 0."""
     return pd.concat(
         pd.DataFrame(values, columns=columns).assign(split=split, image=rows[split].astype(np.int32))
         for split, values in outputs.items()

@@ -1,25 +1,27 @@
 """A grid's tables and kept weights, derived from its records."""
 
-from collections.abc import Container, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from math import inf, nan
 
-import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.config.plan import plan_trials, rule_labels, trial_id, unit_id
+from raytrain.combining import logits_of
+from raytrain.config.plan import RECOMMENDED, plan_trials, rule_labels, trial_id, unit_id
 from raytrain.evaluation.comparison import compare_rules, judge_rules
 from raytrain.evaluation.scores import SelectionMetric
-from raytrain.files import is_local, list_files, remove, write_csv
+from raytrain.files import list_files, remove
 from raytrain.stopping import Epoch, Rule
+from raytrain.store.calibrating import calibrated, calibration_table
 from raytrain.store.catalog import Catalog, Network
 from raytrain.store.folder import RunFolder
+from raytrain.store.folds import HELD_OUT, Fold, joined_catalog
+from raytrain.store.pooling import POOLED_COLUMNS, pool, pool_cells, right_answers
 from raytrain.store.records import TrialRecord
 from raytrain.training.recipes import Cell
 
-SCORES = [f"{split}_{metric}" for split in ("val", "test") for metric in ("accuracy", "balanced_accuracy", "auc")]
+SCORES = [f"{split}_{metric}" for split in HELD_OUT for metric in ("accuracy", "balanced_accuracy", "auc")]
 TRIAL_COLUMNS = [
     *("trial_id", "architecture", "learning_rate", "repeat", "seed", "fold", "stopper", "trained_on", "status"),
     *("epochs", "selected_epoch", "stop_reason", "images_seen", "seconds", "device", "precision"),
@@ -35,7 +37,14 @@ class GridResult:
     epochs: pd.DataFrame
     comparison: pd.DataFrame
     best: str | None
-    """The model that `load_model` gives by default, as `architecture/stopper`."""
+    """The model that `load_model` gives by default, as `architecture/stopper`; with folds, `recommended`."""
+    pooled: pd.DataFrame
+    """A row for each cell and rule, over all folds. Without folds it is `trials`."""
+    kept: pd.DataFrame
+    """Likewise for each `model` that all folds have kept."""
+    calibration: pd.DataFrame | None
+    folds: list[Fold] = field(repr=False)
+    records: dict[str, TrialRecord] = field(repr=False)
 
     @property
     def is_complete(self) -> bool:
@@ -51,14 +60,14 @@ def merit(record: TrialRecord, metric: SelectionMetric) -> tuple[bool, float, fl
 
 
 class Winners:
-    """The best `ok` cell so far of each architecture and rule. Only these keep their weights.
+    """The best `ok` cell so far of each architecture, rule and fold. Only these keep their weights.
 
     While a grid is being extended, `spared` are the earlier units, which `models.json` may still name.
     """
 
     def __init__(self, folder: RunFolder, records: Iterable[TrialRecord], spared: Container[str] = ()) -> None:
         self.folder, self.spared, self.metric = folder, spared, folder.settings.selection_metric
-        self.best: dict[tuple[str, Rule], TrialRecord] = {}
+        self.best: dict[tuple[str, Rule, int], TrialRecord] = {}
         losers = {loser.id for record in records if (loser := self._contest(record))}
         for path in list_files(folder.path / "weights"):
             if path.stem in losers and path.stem not in spared:
@@ -72,7 +81,7 @@ class Winners:
         """Returns the loser, if there is one."""
         if record.status != "ok":
             return None
-        key = record.cell.architecture, record.rule
+        key = record.cell.architecture, record.rule, record.cell.fold
         holder = self.best.setdefault(key, record)
         if holder.id == record.id:
             return None
@@ -99,11 +108,39 @@ def derive_grid(folder: RunFolder) -> GridResult:
     ).astype(dict.fromkeys(["epochs", "selected_epoch", "images_seen"], "Int64") | dict.fromkeys(SCORES, float))
     trials["weights_kept"] = trials.record.isin([record.id for record in winners])
     epochs = _epochs([records[unit] for unit in trials.record.dropna()])
-    comparison = _compare(folder, trials, labels[folder.settings.grid.stoppers[0]])
-    for name, table in (("trials", trials), ("epochs", epochs), ("comparison", comparison)):
-        write_csv(folder.path / f"{name}.csv", table)
+    pooled = pool_cells(folder, trials)
+    comparison = _compare(folder, pooled, labels[folder.settings.grid.stoppers[0]])
+    folds = [calibrated(folder, _fold(folder, number, winners, labels)) for number in range(folder.num_folds)]
+    calibration, catalog = calibration_table(folder, folds), joined_catalog(folds)
+    folder.write_tables(trials=trials, epochs=epochs, comparison=comparison)
+    folder.write_tables(pooled=pooled if len(folds) > 1 else None, calibration=calibration)
+    catalog.write(folder.path)
+    kept = _pool_kept(folder, kept_rows(trials, folds))
+    return GridResult(
+        folder.path, trials, epochs, comparison, catalog.recommended, pooled, kept, calibration, folds, records
+    )
 
-    models = {f"{record.cell.architecture}/{labels[record.rule]}": record for record in winners}
+
+def kept_rows(trials: pd.DataFrame, folds: Sequence[Fold]) -> pd.DataFrame:
+    """The rows whose weights are kept, with their `model`. With folds, each one's choice is there again as
+    `recommended`."""
+    rows = trials.assign(model=trials.architecture + "/" + trials.stopper)
+    order = pd.Index(rows.model.unique())
+    rows = rows[rows.weights_kept].sort_values("model", key=order.get_indexer, kind="stable")
+    chosen = rows[rows.model == rows.fold.map({fold.number: fold.catalog.recommended for fold in folds})]
+    return pd.concat([rows, chosen.assign(model=RECOMMENDED)]) if len(folds) > 1 else rows
+
+
+def _pool_kept(folder: RunFolder, rows: pd.DataFrame) -> pd.DataFrame:
+    models = [(name, own) for name, own in rows.groupby("model", sort=False) if len(own) == folder.num_folds]
+    return pd.DataFrame(
+        [{"model": name} | pool(folder, own) for name, own in models], columns=["model", *POOLED_COLUMNS]
+    )
+
+
+def _fold(folder: RunFolder, number: int, winners: Iterable[TrialRecord], labels: Mapping[Rule, str]) -> Fold:
+    own = [record for record in winners if record.cell.fold == number]
+    models = {f"{record.cell.architecture}/{labels[record.rule]}": record for record in own}
     best = max(models, key=lambda name: merit(models[name], folder.settings.selection_metric), default=None)
     networks = {
         name: Network(
@@ -111,24 +148,15 @@ def derive_grid(folder: RunFolder) -> GridResult:
         )
         for name, record in models.items()
     }
-    Catalog(folder.info.classes, folder.info.preprocessing, best, networks).write(folder.path)
-    return GridResult(folder.path, trials, epochs, comparison, best)
-
-
-def right_answers(folder: RunFolder, units: Iterable[str]) -> dict[str, np.ndarray]:
-    """By unit: 1 for each test image that it answers rightly, else 0. Without finite outputs it scores as chance."""
-    targets = folder.images_in("test").target.to_numpy()
-
-    def mark(unit: str) -> tuple[str, np.ndarray]:
-        probabilities = folder.outputs(unit)["test"]
-        chance = 1 / probabilities.shape[1]
-        return unit, np.where(np.isfinite(probabilities).all(), probabilities.argmax(axis=1) == targets, chance)
-
-    with ThreadPoolExecutor(1 if is_local(folder.path) else 16) as pool:
-        return dict(pool.map(mark, units))
+    outputs = {name: folder.outputs(record.id) for name, record in models.items()}
+    logits = {
+        split: {name: logits_of(own[split]) for name, own in outputs.items() if split in own} for split in HELD_OUT
+    }
+    return Fold(number, Catalog(folder.info.classes, folder.info.preprocessing, best, networks), logits)
 
 
 def _compare(folder: RunFolder, trials: pd.DataFrame, baseline: str) -> pd.DataFrame:
+    """`trials` are pooled."""
     comparison, settings = compare_rules(trials, baseline, len(folder.info.classes)), folder.settings
     is_right = right_answers(folder, trials.record.dropna() if len(comparison) else ())
     groups = folder.images_in("test").group.to_numpy()

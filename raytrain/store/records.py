@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from raytrain.config.fields import parse_rule
-from raytrain.config.plan import slug, unit_id
+from raytrain.config.plan import member_id, unit_id
 from raytrain.stopping import Epoch, Rule
 from raytrain.stopping.health import Status
 from raytrain.training.recipes import Cell
@@ -57,10 +57,12 @@ class MemberRecord:
     fold: int = 0
     pretrained_digest: str = ""
     """SHA-256 of the file of pretrained weights."""
+    grid_unit: str = ""
+    """The record that it was made from, if a grid trained it. All its epochs count as stage 2."""
 
     @property
     def id(self) -> str:
-        return slug(self.label)
+        return self.grid_unit or member_id(self.label, self.fold)
 
 
 def to_json(record: Any) -> bytes:

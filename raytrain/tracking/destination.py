@@ -30,8 +30,7 @@ class Destination:
         if uri.startswith("file:") or (uri and "://" not in uri and uri != "databricks"):
             raise InputError(
                 "MLFLOW_TRACKING_URI names a folder or lacks its scheme: MLflow needs a server (http://HOST:PORT) "
-                "or a database "
-                "(sqlite:///FILE). Unset it to log beside the run folder."
+                "or a database (sqlite:///FILE). Unset it to log beside the run folder."
             )
         if not uri and not is_local(run):
             raise InputError(f"{run} is remote, so set MLFLOW_TRACKING_URI to the MLflow server that should mirror it.")

@@ -4,7 +4,6 @@ import base64
 import binascii
 import tempfile
 import warnings
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,9 +25,7 @@ REQUIREMENTS = (
 
 
 def save_model(folder: RunFolder, name: str, path: Path) -> None:
-    catalog = Catalog.read(folder.path)
-    networks = {member: catalog.networks[member] for member in catalog.combiner(name).members}
-    combiners = {name: catalog.combiners[name]} if name in catalog.combiners else {}
+    catalog = Catalog.read(folder.path).only(name)
     outputs = [ColSpec("string", "prediction"), *(ColSpec("double", f"p_{label}") for label in catalog.classes)]
     requirements = [f"{library}=={version(library).partition('+')[0]}" for library in REQUIREMENTS]
     if (folder.images.format == "DICOM").any():
@@ -38,8 +35,8 @@ def save_model(folder: RunFolder, name: str, path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = UPath(scratch, "run")
         (data / "weights").mkdir(parents=True)
-        replace(catalog, recommended=name, networks=networks, combiners=combiners).write(data)
-        for network in networks.values():
+        catalog.write(data)
+        for network in catalog.networks.values():
             folder.path.fs.get_file((folder.path / network.weights).path, (data / network.weights).path)
         mlflow.pyfunc.save_model(
             str(path),

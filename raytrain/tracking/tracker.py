@@ -34,9 +34,10 @@ class Tracker:
         self.destination, self.folder = destination, folder
         self._pending: dict[str, MirroredRun] = {}
         self._with_files: dict[str, MirroredRun] = {}
+        self._written_statuses: dict[str, str] = {}
         self._guard, self._wake, self._only_files_left = threading.Lock(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._write_rounds, name="raytrain-mlflow", daemon=True)
-        self._is_ending = self._is_closing = self._is_complete = False
+        self._is_ending = self._is_closing = self._is_closed = self._is_complete = False
         self._problem: str | None = None
         self._restore = ExitStack()
 
@@ -72,6 +73,7 @@ class Tracker:
             if self._only_files_left.wait(GRACE_SECONDS + GRACE_PER_RUN * len(self._pending)):
                 self._thread.join(GRACE_FOR_FILES)
             with self._guard:
+                self._is_closed = True
                 self._pending.clear()
                 self._with_files.clear()
         if not self._is_complete:
@@ -83,17 +85,19 @@ class Tracker:
     def _write_rounds(self) -> None:
         from raytrain.tracking.writer import Writer
 
-        writer, pause, is_last = None, SECONDS_BETWEEN_ROUNDS, False
+        writer, pause, is_last, has_failed = None, SECONDS_BETWEEN_ROUNDS, False, False
         while not is_last:
             self._wake.clear()
             is_last = self._is_closing
+            if is_last and has_failed:  # a call that failed may have taken effect since the store was last read
+                writer = None
             try:
                 writer = writer or Writer(self.destination, self.folder)
                 self._write_round(writer, is_last)
                 self._problem, pause = None, SECONDS_BETWEEN_ROUNDS
             except Exception as error:
                 # A call that failed may still have taken effect, so the next writer reads the store anew.
-                writer, pause = None, min(2 * pause, LONGEST_PAUSE)
+                writer, pause, has_failed = None, min(2 * pause, LONGEST_PAUSE), True
                 if not self._problem and not is_last:
                     logger.warning(
                         f"Cannot log to MLflow at {self.destination}. Training goes on; logging will catch up."
@@ -110,13 +114,18 @@ class Tracker:
         for run in waiting:
             if self._pending.get(run.key) is run:
                 writer.write(run)
+                self._written_statuses[run.key] = run.status
                 with self._guard:
                     if self._pending.get(run.key) is run:
                         del self._pending[run.key]
+        if self._is_closed:  # the command gave up waiting, and by now these runs may be another's
+            return
         if self._is_ending:
+            writer.restore_endings(self._written_statuses)
             writer.end_running()
         if is_last:  # files go last, so that one that the server refuses costs nothing else
             self._only_files_left.set()
             for run in list(self._with_files.values()):
                 writer.upload(run)
+            writer.delete_twins()
             self._is_complete = True

@@ -52,7 +52,6 @@ def _fastest_precision(device: torch.device) -> Precision:
 def dedicate_process(threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # in backward passes too
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor goes back to the kernel when freed, and is faulted in again a step later.

@@ -11,9 +11,11 @@ from raytrain.models.layers import class_logits, probabilities
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.recipes import Recipe, derive_seed
+from raytrain.training.replay import Replay, is_replayable
 from raytrain.training.team import SOLO, Team
 
-INFERENCE_BATCH = {"cpu": 32, "cuda": 64}
+CPU_INFERENCE_BATCH = 32
+GPU_INFERENCE_PIXELS = 512 * 100 * 100
 
 Weights = dict[str, torch.Tensor]
 
@@ -31,36 +33,47 @@ class Learner:
         counts = class_counts.float()
         self.class_weights = counts.mean() / counts if recipe.class_weights == "balanced" else torch.ones_like(counts)
         prior = counts * self.class_weights / (counts * self.class_weights).sum()
-        self.prior_loss = float(torch.special.entr(prior).sum())
+        self.prior_loss = float(torch.special.entr(prior.cpu()).sum())
+        self.is_replayed = hardware.device.type == "cuda" and team.size == 1 and is_replayable(model)
+        self._replay: Replay | None = None
+        self._totals = torch.zeros(2, dtype=torch.float64, device=hardware.device)
 
     def train_epoch(self, examples: Examples, learning_rate: float, seed: int) -> dict[str, float]:
         """One pass, whose order and dropout depend on `seed` alone. Nothing in it waits for the device."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+        (settings,) = self.optimizer.param_groups
+        if self.is_replayed and not (self._replay and settings["lr"] == learning_rate):  # a recording holds its rate
+            self._replay = Replay()
+        settings.update(lr=learning_rate, capturable=self.is_replayed)
         torch.manual_seed(derive_seed(seed, self.team.rank))
         self.replica.train()
-        totals = torch.zeros(2, dtype=torch.float64, device=self.hardware.device)
+        self._totals.zero_()
         for batch in batches(examples.shuffled(seed), self.batch_size, smallest=2 * self.team.size):
-            own = self.team.share_of(batch)
-            targets = examples.targets[own]
-            inputs = examples.fetch(own)
-            with self.hardware.computing():
-                logits = class_logits(self.replica(inputs))
-            loss = cross_entropy(logits, targets, self.class_weights, reduction="sum")
-            # DDP averages the workers' gradients; this makes that the mean over the whole batch, however it was cut.
-            share = self.team.size / self.class_weights[examples.targets[batch]].sum()
-            self.scaler.scale(loss * share).backward()
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self.optimizer.zero_grad()
-            totals += torch.stack([loss.detach(), (logits.argmax(dim=1) == targets).sum()])
+            arguments = examples.fetch(self.team.share_of(batch)), examples.targets[batch]
+            if self._replay:
+                self._replay(self._step, *arguments)
+            else:
+                self._step(*arguments)
         self.team.agree_on_buffers(self.model)
-        total_loss, hits = torch.stack(self.team.gather(totals.cpu())).sum(dim=0).tolist()
+        total_loss, hits = torch.stack(self.team.gather(self._totals.cpu())).sum(dim=0).tolist()
         return {
             "train_loss": total_loss / float(self.class_weights[examples.targets].sum()),
             "train_accuracy": hits / len(examples),
             "learning_rate": learning_rate,
         }
+
+    def _step(self, inputs: torch.Tensor, batch_targets: torch.Tensor) -> None:
+        """`inputs` are this worker's share of the batch."""
+        targets = self.team.share_of(batch_targets)
+        with self.hardware.computing():
+            logits = class_logits(self.replica(inputs))
+        loss = cross_entropy(logits, targets, self.class_weights, reduction="sum")
+        # DDP averages the workers' gradients; this makes that the mean over the whole batch, however it was cut.
+        share = self.team.size / self.class_weights[batch_targets].sum()
+        self.scaler.scale(loss * share).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self._totals += torch.stack([loss.detach(), (logits.argmax(dim=1) == targets).sum()])
 
     def validate(self, model: nn.Module, examples: Examples) -> dict[str, float]:
         """The `val_` signals of `model`, under this learner's loss."""
@@ -73,6 +86,7 @@ class Learner:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._replay = None
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:  # empty unless the machine that saved it trained in fp16
             self.scaler.load_state_dict(state["scaler"])
@@ -89,12 +103,19 @@ def compute_outputs(model: nn.Module, examples: Examples, hardware: Hardware, te
     """`model`'s output for each example, once each and in order, on the CPU."""
     model.eval()
     outputs = []
-    for batch in team.share_of(examples.positions()).split(INFERENCE_BATCH[hardware.device.type]):
+    for batch in team.share_of(examples.positions()).split(_inference_batch(examples)):
         if len(batch):
             inputs = examples.fetch(batch)
             with hardware.computing():
                 outputs.append(model(inputs).float())
     return torch.cat([part for parts in team.gather([output.cpu() for output in outputs]) for part in parts])
+
+
+def _inference_batch(examples: Examples) -> int:
+    """Few enough to stay in a CPU's cache, or enough to keep a GPU busy."""
+    if examples.targets.device.type != "cuda":
+        return CPU_INFERENCE_BATCH
+    return max(1, GPU_INFERENCE_PIXELS // examples.fetch(examples.positions()[:1]).shape[1:3].numel())
 
 
 def snapshot(model: nn.Module) -> Weights:

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
 
 from raytrain.evaluation.scores import SelectionMetric
-from raytrain.models.member import Member
 from raytrain.stopping import Epoch
 from raytrain.stopping.weight_entropy import WeightEntropy
 from raytrain.training.augmentation import augmented
@@ -21,6 +20,9 @@ from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
 from raytrain.training.recipes import MemberRecipe, derive_seed
 from raytrain.training.schedule import best_epoch, cosine_rate, plateau_rate
 from raytrain.training.team import SOLO, Team
+
+if TYPE_CHECKING:
+    from raytrain.models.member import Member
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class TwoStages:
 
     def __init__(
         self,
-        model: Member,
+        model: "Member",
         recipe: MemberRecipe,
         images: MemberImages,
         metric: SelectionMetric,

@@ -1,4 +1,4 @@
-"""No Python package carries KubeRay's CRD, so the pods and the part that Ray reads are checked separately."""
+"""KubeRay's own fields, the pods, and the part that Ray reads, each against its schema or its parser."""
 
 import re
 import shlex
@@ -6,9 +6,12 @@ import shlex
 import kubernetes_validate
 import pytest
 import typer.main
+import yaml
+from jsonschema import Draft202012Validator
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
 from raytrain.cli.commands import app
+from tests.cluster_files.rayjob_schema import RAY_JOB
 from tests.cluster_files.reading import CLUSTER, ROOT, load, parse_ray_start, pins
 
 JOB = load("rayjob.yaml")["spec"]
@@ -22,6 +25,39 @@ def node_types():
     """As Ray's autoscaler reads them, which validates them too."""
     resource = {"metadata": {"name": "raytrain", "namespace": "default"}, "spec": SPEC}
     return _derive_autoscaling_config_from_ray_cr(resource)["available_node_types"]
+
+
+def faults(job):
+    return [error.validator for error in Draft202012Validator(RAY_JOB).iter_errors(job)]
+
+
+def test_the_file_is_a_valid_rayjob():
+    Draft202012Validator.check_schema(RAY_JOB)
+    assert faults(load("rayjob.yaml")) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "fault"),
+    [
+        ("shutdownAfterJobFinishes:", "shutdownAfterJobFinished:", "additionalProperties"),
+        ("authOptions:", "authOption:", "additionalProperties"),
+        ("mode: token", "type: token", "additionalProperties"),
+        ("idleTimeoutSeconds:", "idleTimeoutMinutes:", "additionalProperties"),
+        ("serviceType:", "servicetype:", "additionalProperties"),
+        (" replicas:", " replica:", "additionalProperties"),
+        ("annotations:", "annotation:", "additionalProperties"),
+        ("ttlSecondsAfterFinished: 300", "ttlSecondsAfterFinished: 5m", "type"),
+        ("enableInTreeAutoscaling: true", 'enableInTreeAutoscaling: "true"', "type"),
+        ('num-cpus: "0"', "num-cpus: 0", "type"),
+        ("maxReplicas: 8", 'maxReplicas: "8"', "type"),
+        ("apiVersion: ray.io/v1", "apiVersion: ray.io/v2", "enum"),
+        ("mode: token", "mode: Token", "enum"),
+        ("version: v2", "version: v3", "enum"),
+        ("- groupName: gpu", "-", "required"),
+    ],
+)
+def test_a_mistake_in_the_file_is_refused(right, wrong, fault):
+    assert faults(yaml.safe_load((CLUSTER / "rayjob.yaml").read_text().replace(right, wrong))) == [fault]
 
 
 @pytest.mark.parametrize("group", [HEAD, WORKERS], ids=["head", "worker"])

@@ -82,6 +82,21 @@ def test_unreadable_files_are_listed_together_or_skipped_and_recorded(root):
     assert dataset.audit["excluded"] == {"unreadable": 2}
 
 
+@pytest.mark.parametrize("side", [9000, 90000])
+def test_an_oversized_image_is_refused_before_any_is_decoded(root, decoded, side):
+    (root / "well/slide.pgm").write_bytes(f"P5 {side} {side} 255 ".encode())
+    with pytest.raises(InputError, match=r"(?s)data.skip_unreadable.*well/slide.pgm: too large"):
+        load(root)
+    assert not decoded
+    assert load(root, skip_unreadable=True).audit["excluded"] == {"unreadable": 1}
+
+
+def test_overlays_are_not_taken_for_scans(root):
+    make(root, "ill/0-1a2b3c.gradcam.png", "overlays/1-4d5e6f.gradcam.png")
+    assert list(load(root).table["path"]) == classes()
+    assert [path.path for path in find_images([root])] == [str(root / path) for path in classes()]
+
+
 def test_a_passing_failure_is_not_remembered(root, monkeypatch):
     def fail(source, shown):
         raise InputError("the connection dropped")

@@ -28,6 +28,29 @@ def test_splits_may_lie_below_the_classes(tmp_path):
     assert (load(tmp_path).classes, sizes(load(tmp_path))) == (("ill", "well"), (16, 4, 4))
 
 
+def test_patients_may_lie_below_splits_that_lie_below_the_classes(tmp_path):
+    sides = {"train": range(10), "test": range(10, 12)}
+    folders = [f"{name}/{split}/{name}{who}" for name in ("ill", "well") for split in sides for who in sides[split]]
+    dataset = load(make(tmp_path, *classes(each=2, names=folders)))
+    assert (dataset.classes, sizes(dataset)) == (("ill", "well"), (32, 8, 8))
+    assert column(dataset, "group")["ill/test/ill11/0.png"] == "ill11"
+
+
+@pytest.mark.parametrize("names", [("train_2020", "test_2021"), ("train_2020", "test")])
+@pytest.mark.parametrize("labels", [("ill", "well"), ("0", "1")])
+def test_a_split_folder_may_have_a_number_in_its_name(tmp_path, names, labels):
+    dataset = load(make(tmp_path, *classes(f"{names[0]}/", 10, labels), *classes(f"{names[1]}/", 3, labels)))
+    assert (dataset.classes, sizes(dataset)) == (labels, (16, 4, 6))
+
+
+def test_numbered_folders_of_one_split_name_are_patients(tmp_path):
+    make(
+        tmp_path,
+        *classes(each=1, names=[f"{name}/test{name == 'ill':d}{who}" for name in ("ill", "well") for who in range(5)]),
+    )
+    assert load(tmp_path).table.group.nunique() == 10
+
+
 def test_the_kaggle_download_loses_its_clutter_its_second_copy_and_its_token_validation_set(tmp_path):
     make(tmp_path, *classes("OCT /train/", 24), *classes("OCT /val/", 1), *classes("OCT /test/", 3))
     shutil.copytree(tmp_path / "OCT ", tmp_path / "oct/OCT ")

@@ -13,7 +13,7 @@ from raytrain.data.drawing import draw
 from raytrain.data.leakage import find_ties
 from raytrain.data.near_copies import find_near_copies, thumbnail
 from raytrain.data.notes import Notes
-from raytrain.data.splitting import make_split
+from raytrain.data.splitting import Splitter
 from raytrain.errors import InputError
 from tests.data.samples import classes, column, load, make, noise, save, scan
 
@@ -34,13 +34,14 @@ def test_no_patient_and_no_picture_is_ever_on_two_sides(sides, seed, patients, p
             "split": random.choice(sides, 80),
         }
     )
-    split = make_split(table, find_ties(table, np.zeros((0, 2), int)), DataOptions(), seed, Notes())
+    splitter = Splitter(table, find_ties(table, np.zeros((0, 2), int)), DataOptions(), seed, Notes())
+    (split,) = splitter.split()
     used = table.assign(split=split.sides).query("split != 'excluded'")
     assert (used.groupby("group")["split"].nunique() == 1).all()
     assert (used.groupby("digest")["split"].nunique() == 1).all()
     if "test" in sides:
         assert np.array_equal(split.sides == "test", table["split"] == "test")
-    if not split.problems:
+    if not splitter.problems:
         assert set(used["split"]) == set(SHARES)
         assert set(used.query("split == 'train'")["label"]) == {"a", "b"}
 

@@ -22,6 +22,11 @@ def test_small_networks_share_a_gpu_and_large_ones_get_their_own():
     assert request(GPU_NODE, "aoctnet", gpus_per_trial=0) == Request(1, 0)
 
 
+def test_a_share_of_a_small_card_holds_the_3_7_gigabytes_that_resnet18_was_measured_to_reserve():
+    card = Node(cpus=4, gpus=1, memory_bytes=16 * GIGABYTE, gpu_bytes=16 * GIGABYTE)
+    assert request(card, "resnet18") == Request(1, 0.5)
+
+
 def test_a_trial_gets_more_threads_where_cores_would_idle_or_memory_run_out():
     assert [request(LAPTOP, "retinet", planned).cpus for planned in (360, 4, 1)] == [1, 2, 8]
     assert request(LAPTOP, "vgg19").cpus >= 4

@@ -15,14 +15,14 @@ from raytrain.evaluation.scores import Predictions, score
 from raytrain.files import locate
 from raytrain.stopping import Epoch, Rule
 from raytrain.store import RunFolder
-from raytrain.store.folder import outputs_table
+from raytrain.store.folder import GridOrigin, outputs_table
 from raytrain.store.records import MemberRecord, TrialRecord
 from raytrain.store.starting import start
 from raytrain.training.recipes import Cell
 
 SPLITS = ("train", "val", "test")
 SECRET = "hush"
-"""In every file name and patient id."""
+"""In every file name and patient id, and in the path to the data."""
 
 
 def start_run(
@@ -32,8 +32,12 @@ def start_run(
     classes: Sequence[str] = ("ill", "well"),
     images_per_split: int = 60,
     has_patients: bool = True,
+    grid: GridOrigin | None = None,
 ) -> RunFolder:
-    """Patients have two images each. The first class is the commonest, and most of it, and no other, is JPEG."""
+    """Patients have two images each. The first class is the commonest, and most of it, and no other, is JPEG.
+
+    There is one fold, or three.
+    """
     resolved, rows = load_settings(job, settings), np.arange(3 * images_per_split)
     patients = rows // 2
     targets = patients % (len(classes) + 1) % len(classes)
@@ -42,14 +46,18 @@ def start_run(
             "path": [f"{SECRET}-scan-{row}.png" for row in rows],
             "label": np.array(classes)[targets],
             "group": [f"{SECRET}-patient-{patient}" if has_patients else "" for patient in patients],
-            "split": np.repeat(SPLITS, images_per_split),
             "format": np.where((targets == 0) & (patients % 5 > 0), "JPEG", "PNG"),
         }
-    ).assign(fold=0, reason="", mode="L", width=64, height=64, digest="")
+    ).assign(reason="", mode="L", width=64, height=64, digest="")
+    splits, folds = np.repeat(SPLITS, images_per_split), range(resolved.data.folds)
+    table = pd.concat(
+        [table.assign(fold=n, split=np.roll(splits, n * images_per_split)) for n in folds], ignore_index=True
+    )
     positive = classes[0] if len(classes) == 2 else None
     audit = _audit(table, classes, positive, has_patients, resolved.data.leakage == "keep")
     dataset = Dataset(table, tuple(classes), positive, Preprocessing(32, 1, "stretch", None), {}, "f" * 32, audit)
-    return start(RunFolder(locate(place)), job, resolved, dataset, "scans", f"raytrain {job} scans")
+    source = f"/data/{SECRET}-ward/scans"
+    return start(RunFolder(locate(place)), job, resolved, dataset, source, f"raytrain {job} {source}", grid)
 
 
 def _audit(
@@ -67,7 +75,7 @@ def fill_grid(folder: RunFolder, status_of: Callable[[Cell, Rule], str | None] =
     for trial in plan_trials(folder.settings):
         cell = trial.cell
         history = _history(
-            np.random.default_rng(cell.seed), folder.settings.grid.max_epochs, cell.trained_on == "train"
+            np.random.default_rng(cell.seed + cell.fold), folder.settings.grid.max_epochs, cell.trained_on == "train"
         )
         for rule in trial.rules:
             if status := status_of(cell, rule):
@@ -78,46 +86,57 @@ def fill_grid(folder: RunFolder, status_of: Callable[[Cell, Rule], str | None] =
 def _save_trial(folder: RunFolder, cell: Cell, rule: Rule, status: str, history: list[Epoch]) -> None:
     fired = rule.stop_epoch(history)
     watched = history[: (fired or len(history)) + 1]
-    random = np.random.default_rng([cell.seed, len(watched)])
+    random = np.random.default_rng([cell.seed + cell.fold, len(watched)])
     skill = {"ok": 4 * watched[-1].train_accuracy, "collapsed": 0, "diverged": np.nan}[status]
     splits = ("val", "test") if cell.trained_on == "train" else ("test",)
-    outputs = {split: softmax(_logits(folder, split, skill, random) * (status != "collapsed")) for split in splits}
+    outputs = {
+        split: softmax(_logits(folder, split, cell.fold, skill, random) * (status != "collapsed")) for split in splits
+    }
     scores = {
         f"{split}_{metric}": value
         for split, values in outputs.items()
-        for metric, value in score(folder.images_in(split).target.to_numpy(), Predictions.most_likely(values)).items()
+        for metric, value in score(
+            folder.images_in(split, cell.fold).target.to_numpy(), Predictions.most_likely(values)
+        ).items()
         if metric in ("accuracy", "balanced_accuracy", "auc") and np.isfinite(value)
     }
     reason = status if status != "ok" else rule.name if fired else "max_epochs"
-    images_seen = watched[-1].epoch * folder.images.split.isin(cell.trained_on.split("+")).sum().item()
+    images_seen = watched[-1].epoch * sum(
+        len(folder.images_in(split, cell.fold)) for split in cell.trained_on.split("+")
+    )
     selected = rule.selected_epoch(watched)
     record = TrialRecord(cell, rule.settings, status, reason, selected, images_seen, "cpu", "fp32", 1, scores, watched)
-    _save(folder, record, outputs)
+    _save(folder, record, cell.fold, outputs)
 
 
 def fill_ensemble(folder: RunFolder, count: int | None = None) -> RunFolder:
     """A record for each of the first `count` members."""
     for member in plan_members(folder.settings)[:count]:
-        random, recipe = np.random.default_rng(member.seed), member.recipe
+        random, recipe = np.random.default_rng(member.seed + member.fold), member.recipe
         stages = {1: recipe.head_epochs, 2: recipe.finetune_epochs}
         histories = {stage: _history(random, epochs, True) for stage, epochs in stages.items() if epochs}
-        logits = {split: _logits(folder, split, 1.5, random) for split in SPLITS}
+        logits = {split: _logits(folder, split, member.fold, 1.5, random) for split in SPLITS}
         if len(folder.info.classes) == 2:
             logits = {split: np.diff(values) for split, values in logits.items()}
-        outcome = ("max_epochs", max(histories), 1, "cpu", "fp32", 1, histories)
-        _save(folder, MemberRecord(member.label, member.architecture, member.written(), member.seed, *outcome), logits)
+        outcome = ("max_epochs", max(histories), 1, "cpu", "fp32", 1, histories, member.fold)
+        _save(
+            folder,
+            MemberRecord(member.label, member.architecture, member.written(), member.seed, *outcome),
+            member.fold,
+            logits,
+        )
     return folder
 
 
-def _save(folder: RunFolder, record: TrialRecord | MemberRecord, outputs: dict[str, np.ndarray]) -> None:
-    rows = {split: np.flatnonzero(folder.images.split == split) for split in outputs}
+def _save(folder: RunFolder, record: TrialRecord | MemberRecord, fold: int, outputs: dict[str, np.ndarray]) -> None:
+    rows = {split: np.flatnonzero(folder.images.split[folder.images.fold == fold] == split) for split in outputs}
     columns = [f"output_{index}" for index in range(outputs["test"].shape[1])]
     outputs = {split: values.astype(np.float32) for split, values in outputs.items()}
     folder.save_unit(record, outputs_table(outputs, rows, columns), None)
 
 
-def _logits(folder: RunFolder, split: str, skill: float, random: np.random.Generator) -> np.ndarray:
-    truth = np.eye(len(folder.info.classes))[folder.images_in(split).target]
+def _logits(folder: RunFolder, split: str, fold: int, skill: float, random: np.random.Generator) -> np.ndarray:
+    truth = np.eye(len(folder.info.classes))[folder.images_in(split, fold).target]
     return skill * truth + random.normal(size=truth.shape)
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
+from raytrain.report.command import without_paths
 from raytrain.report.latex import escape
 from raytrain.store import RunFolder
 from tests.report.made_up import SECRET, fill_ensemble, fill_grid, start_run
@@ -39,9 +40,28 @@ def test_the_page_needs_no_other_file(report):
     assert not re.search(r'src=|href="[^#]|url\(|@import|<script|<link', markup(report))
 
 
-def test_no_file_name_or_patient_id_is_shown(report):
+def test_no_path_file_name_or_patient_id_is_shown(report):
+    assert SECRET in report.info.command
     assert SECRET in (report.path / "splits.csv").read_text()
     assert [name for name, content in contents(report).items() if f"{SECRET}-".encode() in content] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("--config a/b.yaml --out s3://c/d --from-grid 'e f'", "--config FILE --out RUN --from-grid GRID"),
+        ("--set 'data.image_root=/Jane Doe' --set seed=1", "--set data.image_root=FOLDER --set seed=1"),
+        ("--set ensemble.members.weights=/jane/a.pt", "--set ensemble.members.weights=FILE"),
+        (
+            "--set 'ensemble.members=[{weights: /Doe, Jane/a, name: a}, {name: b, weights: /{jane}/b}]'",
+            "--set 'ensemble.members=[{weights: FILE, name: a}, {name: b, weights: FILE}]'",
+        ),
+        ("--set ensemble.class_weights=balanced --set data.image_root=null", None),
+    ],
+)
+def test_the_command_is_shown_with_its_settings_and_without_its_paths(typed, shown):
+    lines = without_paths(f"raytrain ensemble '/data/Jane Doe' {typed}")
+    assert lines.replace("\\\n  ", "") == f"raytrain ensemble DATA {shown or typed}"
 
 
 def test_no_figure_is_shown_as_nan(report):

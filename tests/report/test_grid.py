@@ -45,7 +45,7 @@ def test_it_draws_every_figure_and_owns_up_to_its_reconstructions(grid_report):
         "curves_1",
         "delta_replay",
     }
-    for phrase in ("is a reconstruction", "an approximation of RetiNet", "used for selection", "raytrain grid scans"):
+    for phrase in ("is a reconstruction", "an approximation of RetiNet", "used for selection", "raytrain grid DATA"):
         assert phrase in text(grid_report)
 
 

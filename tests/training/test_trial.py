@@ -1,4 +1,6 @@
+import gc
 import io
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -110,3 +112,16 @@ def test_the_test_labels_change_nothing(new_trial):
     targets[splits.rows["test"]] = np.roll(targets[splits.rows["test"]], 1)
     shuffled, original = finish(new_trial(splits=replace(splits, targets=targets))), finish(new_trial())
     assert [essence(shuffled[rule]) for rule in RULES] == [essence(original[rule]) for rule in RULES]
+
+
+def test_a_finished_trial_gives_its_memory_back_without_waiting_for_the_garbage_collector(new_trial):
+    finish(new_trial([Fixed(1)]))  # the first in a process is held by the frames of PyTorch's lazy imports
+    gc.disable()
+    try:
+        trial = new_trial([Fixed(2)], "resnet18")
+        finish(trial)
+        parts = [weakref.ref(part) for part in (trial.learner, trial.learner.optimizer, trial.model, trial.copy)]
+        del trial
+        assert [part() for part in parts] == [None] * 4
+    finally:
+        gc.enable()

@@ -1,24 +1,28 @@
 """The report of an ensemble: what is the best classifier, and how good is it really?"""
 
+from raytrain.report import diagnostics, folds
+from raytrain.report.calibration import calibration_tables
+from raytrain.report.closing import closing_sections
 from raytrain.report.document import Block, Report, Section
 from raytrain.report.ensemble import combining, figures, tables
 from raytrain.report.ensemble.answer import answer
 from raytrain.report.ensemble.findings import Findings
 from raytrain.report.ensemble.methods import methods
-from raytrain.report.provenance import closing_sections, has_patients, run_warnings, subtitle
+from raytrain.report.provenance import has_patients, run_warnings, subtitle
+from raytrain.report.wording import when
 from raytrain.store import RunFolder
 from raytrain.store.ensemble_results import EnsembleResult
 
 
 def compose(folder: RunFolder, result: EnsembleResult) -> Report:
-    findings = Findings(folder, result, result.combination) if result.combination else None
+    findings, where = Findings(folder, result), when(folder.num_folds > 1, " in every fold")
     return Report(
-        title="Fine-tuned models and their ensembles",
+        title=f"{'A grid’s' if folder.info.from_grid else 'Fine-tuned'} models and their ensembles",
         subtitle=subtitle(folder),
         warnings=run_warnings(folder, result.members.status, "member"),
-        answer=answer(findings) if findings else ["No member has finished, so there is no answer yet."],
+        answer=answer(findings) if findings.members else [f"No member has finished{where}, so there is no answer yet."],
         sections=[
-            *(_results(findings) if findings else []),
+            *(_results(findings) if findings.members else []),
             *closing_sections(folder, methods(folder), result.members),
         ],
     )
@@ -33,14 +37,24 @@ def _results(findings: Findings) -> list[Section]:
         tables.validation(findings),
     ]
     errors: list[Block] = [
-        figures.ranking_curves(findings),
-        figures.confusion_matrices(findings),
-        tables.per_class(findings),
+        diagnostics.ranking_curves(findings),
+        diagnostics.confusion_matrices(findings),
+        diagnostics.per_class(findings),
+    ]
+    folder, result = findings.folder, findings.result
+    spread = (
+        folds.blocks(findings.fold_scores, result.pooled[result.pooled.split == "test"]) if folder.num_folds > 1 else []
+    )
+    calibration: list[Block] = [
+        *calibration_tables(folder, result.calibration, "All scores in this report are of the models with it."),
+        diagnostics.reliability_plot(findings),
+        diagnostics.reliability_table(findings),
     ]
     return [
         Section("Scores", scores),
+        Section("Folds", spread),
         Section("Does combining help?", combining.blocks(findings) if len(findings.members) > 1 else []),
         Section("Errors", errors),
-        Section("Calibration", [figures.reliability_plot(findings), tables.calibration(findings)]),
+        Section("Calibration", calibration),
         Section("Training", [figures.training_curves(findings), tables.members(findings)]),
     ]

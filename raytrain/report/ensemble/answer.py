@@ -1,15 +1,17 @@
 """The ensemble's answer, in a few sentences."""
 
+from raytrain.report.calibration import describe_calibration
 from raytrain.report.ensemble.findings import Findings
 from raytrain.report.floors import describe_floors
+from raytrain.report.folds import ABOUT_PREDICT, describe_choices, describe_spread
 from raytrain.report.provenance import describe_accuracy, has_patients, patients_caveat
-from raytrain.report.wording import METRIC_NAMES, listed, percent, points, sentences, span, thousandths
+from raytrain.report.wording import METRIC_NAMES, listed, percent, points, sentences, span, thousandths, when
 
 COMBINER_NAMES = {"hard_vote": "the hard vote", "soft_vote": "the soft vote", "stacked": "the stack"}
 
 
 def answer(findings: Findings) -> list[str]:
-    folder, model = findings.folder, findings.combination.recommended
+    folder, model = findings.folder, findings.recommended
     test = findings.scores("test").set_index("model").loc[model]
     positive = folder.info.positive_class
     details = [
@@ -21,26 +23,34 @@ def answer(findings: Findings) -> list[str]:
         if has_patients(folder)
         else patients_caveat(folder),
     ]
-    return [
-        f"The recommended model, chosen on validation, is {_describe(findings, model)}. "
-        + describe_accuracy(folder, test),
+    paragraphs = [
+        _about_recommended(findings, describe_accuracy(folder, test)),
         sentences(*details),
+        describe_calibration(folder, findings.result.folds),
         _about_combining(findings),
         describe_floors(folder, findings.floors, test.accuracy_low),
+        when(folder.num_folds > 1, ABOUT_PREDICT),
     ]
+    return list(filter(None, paragraphs))
 
 
-def _describe(findings: Findings, model: str) -> str:
-    combiner = findings.combination.combiners.get(model)
-    return f"{COMBINER_NAMES.get(model, model)} of {listed(combiner['members'])}" if combiner else model
+def _about_recommended(findings: Findings, accuracy: str) -> str:
+    model, combination = findings.recommended, findings.result.combination
+    if combination is None:
+        scores = findings.fold_scores.replace({"choice": COMBINER_NAMES})
+        return sentences(describe_choices(scores, "model, chosen on validation"), accuracy, describe_spread(scores))
+    if combiner := combination.combiners.get(model):
+        model = f"{COMBINER_NAMES.get(model, model)} of {listed(combiner['members'])}"
+    return f"The recommended model, chosen on validation, is {model}. {accuracy}"
 
 
 def _about_combining(findings: Findings) -> str:
     if len(findings.members) == 1:
         return "With one member there is nothing to combine."
-    model, metric = findings.combination.recommended, METRIC_NAMES[findings.folder.settings.selection_metric]
-    if model not in findings.combination.combiners:
-        return f"No vote or stack beat this single model on validation {metric}, so combining is not shown to help."
+    model, metric = findings.recommended, METRIC_NAMES[findings.folder.settings.selection_metric]
+    if not any(own.recommended in own.combiners for own in findings.result.combinations.values()):
+        single = "this single model" if findings.folder.num_folds == 1 else "any fold's best member"
+        return f"No vote or stack beat {single} on validation {metric}, so combining is not shown to help."
     gain = findings.gains.set_index("model").loc[model]
     is_clear = gain.sign_p < 0.05 and gain.accuracy_low * gain.accuracy_high > 0
     return sentences(

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from raytrain.evaluation.diagnostics import disagreement
 from raytrain.report.document import Block, Picture, Table
 from raytrain.report.drawing import COLOURS, GREY, key, legend, matrix, palette, panels, picture, short
 from raytrain.report.ensemble.findings import Findings
-from raytrain.report.provenance import resampled_unit
+from raytrain.report.provenance import fold_column, resampled_unit
 from raytrain.report.wording import (
     METRIC_NAMES,
     heading,
@@ -16,15 +17,18 @@ from raytrain.report.wording import (
     p_value,
     percent,
     points,
+    when,
     with_intervals,
 )
+from raytrain.store.combination import Combination
 
 VOTE_LINES = {"hard_vote": "-", "soft_vote": "--"}
 
 
 def blocks(findings: Findings) -> list[Block]:
-    rows = _member_rows(findings)
-    return [_gains(findings), _assembly(findings, rows), _roles(rows), _disagreement(findings)]
+    combinations = findings.result.combinations
+    rows = pd.concat(_member_rows(combination).assign(fold=fold) for fold, combination in combinations.items())
+    return [_gains(findings), _assembly(findings, rows), _roles(findings, rows), _disagreement(findings)]
 
 
 def _gains(findings: Findings) -> Table:
@@ -37,15 +41,15 @@ def _gains(findings: Findings) -> Table:
         | {"Sign test\np": gains.sign_p.map(p_value)}
     )
     caption = (
-        f"Test scores less those of {findings.best_member}, the member that validated best, in points, with 95% "
+        f"Test scores less those of the member that validated best, {findings.best_member}, in points, with 95% "
         f"intervals from a paired bootstrap over {unit}. They are not corrected for one another."
     )
     return Table("against_best_member", caption, gains, columns)
 
 
-def _member_rows(findings: Findings) -> pd.DataFrame:
+def _member_rows(combination: Combination) -> pd.DataFrame:
     """In order of validation rank. A member's weight in the stack is the mean over classes of that on its own logit."""
-    combination, stack = findings.combination, findings.combination.combiners["stacked"]
+    stack = combination.combiners["stacked"]
     blocks_of_weights = np.hsplit(np.array(stack["weight"]), len(stack["members"]))
     weights = {name: block.diagonal().mean() for name, block in zip(stack["members"], blocks_of_weights, strict=True)}
     rows = pd.DataFrame({"rank": range(1, len(weights) + 1), "member": combination.ranking})
@@ -56,23 +60,20 @@ def _member_rows(findings: Findings) -> pd.DataFrame:
 
 
 def _assembly(findings: Findings, rows: pd.DataFrame) -> Picture:
-    figure, (votes, stack) = panels(2, 2, max(2.5, 0.22 * len(rows)), 4.8)
-    colours = palette(findings.combination.progressive)
-    for vote, colour in colours.items():
-        scores, size, line = 100 * rows[f"{vote}_val_score"], rows[f"in_{vote}"].sum(), VOTE_LINES[vote]
-        votes.plot(rows["rank"], scores, line, marker=".", color=colour)
-        votes.plot(
-            size, scores.iloc[size - 1], "o", color=colour, markersize=11 if line == "-" else 8, fillstyle="none"
+    folds, metric = rows.groupby("fold"), METRIC_NAMES[findings.folder.settings.selection_metric]
+    figure, all_axes = panels(2 * len(folds), 2, max(2.5 if len(folds) == 1 else 2.1, 0.22 * rows["rank"].max()), 4.8)
+    for (fold, own), votes, stack in zip(folds, all_axes[::2], all_axes[1::2], strict=True):
+        where = when(len(folds) > 1, f", fold {fold}")
+        _draw_votes(votes, own)
+        votes.set(title=f"Progressive validation{where}", xlabel="Top members voting")
+        votes.set_ylabel(f"Validation {metric} (%)" if len(folds) == 1 else f"Validation\n{metric} (%)")
+        stack.barh(
+            own["rank"], own.stack_weight, 0.6, color=COLOURS[5], tick_label=[short(name) for name in own.member]
         )
-    metric = METRIC_NAMES[findings.folder.settings.selection_metric]
-    votes.set(title="Progressive validation", xlabel="Top members voting", ylabel=f"Validation {metric} (%)")
-    votes.set_xticks(rows["rank"])
-    votes.margins(0.1)
-    stack.barh(rows["rank"], rows.stack_weight, 0.6, color=COLOURS[5], tick_label=[short(name) for name in rows.member])
-    start = stack.axvline(1 / len(rows), color=GREY, linestyle=":")
-    stack.set(title="Stack weights", xlabel="Weight on the member's logits")
-    stack.invert_yaxis()
-    entries = [(vote, key(colour, linestyle=VOTE_LINES[vote])) for vote, colour in colours.items()]
+        start = stack.axvline(1 / len(own), color=GREY, linestyle=":")
+        stack.set(title=f"Stack weights{where}", xlabel="Weight on the member's logits")
+        stack.invert_yaxis()
+    entries = [(vote, key(colour, linestyle=VOTE_LINES[vote])) for vote, colour in palette(VOTE_LINES).items()]
     legend(figure, [*entries, ("chosen", key(marker="o", fillstyle="none")), ("equal weights", start)])
     caption = (
         "Left: the validation score, used for selection, of a vote among the best members. Right: the stack's weights, "
@@ -83,19 +84,28 @@ def _assembly(findings: Findings, rows: pd.DataFrame) -> Picture:
     return picture("votes_and_stack", caption, figure)
 
 
-def _roles(rows: pd.DataFrame) -> Table:
-    columns = {"Member": [f"{row.rank}. {row.member}" for row in rows.itertuples()]}
+def _draw_votes(axes: Axes, rows: pd.DataFrame) -> None:
+    for vote, colour in palette(VOTE_LINES).items():
+        scores, size, line = 100 * rows[f"{vote}_val_score"], rows[f"in_{vote}"].sum(), VOTE_LINES[vote]
+        axes.plot(rows["rank"], scores, line, marker=".", color=colour)
+        axes.plot(size, scores.iloc[size - 1], "o", color=colour, markersize=11 if line == "-" else 8, fillstyle="none")
+    axes.set_xticks(rows["rank"])
+    axes.margins(0.1)
+
+
+def _roles(findings: Findings, rows: pd.DataFrame) -> Table:
+    names = fold_column(findings.folder, rows) | {"Member": [f"{row.rank}. {row.member}" for row in rows.itertuples()]}
+    columns = {}
     for vote, name in (("hard_vote", "Hard vote"), ("soft_vote", "Soft vote")):
         columns[f"{name}\ndown to here (%)"] = rows[f"{vote}_val_score"].map(hundredfold)
         columns[f"In the\n{name.lower()}"] = rows[f"in_{vote}"].map({True: "yes", False: "no"})
     columns["Stack\nweight"] = rows.stack_weight.map(lambda weight: number(weight, "z.3f"))
-    return Table(
-        "votes_and_stack", "Members in order of validation score, and their part in each ensemble.", rows, columns
-    )
+    caption = "Members in order of validation score, and their part in each ensemble."
+    return Table("votes_and_stack", caption, rows, names | columns, len(names))
 
 
 def _disagreement(findings: Findings) -> Picture:
-    members = findings.combination.ranking
+    members = [member for member in findings.result.combinations[0].ranking if member in findings.members]
     answers = [findings.answers[member] for member in members]
     shares, is_right = disagreement(answers), np.array([member.choices == findings.targets for member in answers])
     figure, (axes,) = panels(1, 1, 0.4 + 0.34 * min(len(members), 12), 3 + 0.5 * min(len(members), 12))

@@ -6,36 +6,55 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from raytrain.combining import COMBINERS
+from raytrain.config.plan import RECOMMENDED
 from raytrain.evaluation.bootstrap import differences_with_intervals, patient_numbers, score_with_intervals
 from raytrain.evaluation.diagnostics import by_patient
 from raytrain.evaluation.paired import sign_test
 from raytrain.evaluation.scores import Predictions
 from raytrain.report.floors import score_floors
 from raytrain.store import RunFolder
-from raytrain.store.combination import Combination
 from raytrain.store.ensemble_results import EnsembleResult
+from raytrain.store.folds import pooled_answers
 
 
 @dataclass(frozen=True)
 class Findings:
+    """About the models that every fold has, each image being answered by its own fold's."""
+
     folder: RunFolder
     result: EnsembleResult
-    combination: Combination
+
+    @property
+    def recommended(self) -> str:
+        assert self.result.recommended, "there are findings only once a member has finished"
+        return self.result.recommended
 
     @property
     def members(self) -> list[str]:
         """Those that have finished."""
-        return [model for model in self.answers if model not in self.combination.combiners]
+        return [model for model in self.answers if model in self.result.folds[0].catalog.networks]
+
+    @property
+    def combiners(self) -> list[str]:
+        return [model for model in self.answers if model in COMBINERS]
+
+    @property
+    def best_members(self) -> list[str]:
+        """Each fold's, on validation."""
+        return [combination.ranking[0] for combination in self.result.combinations.values()]
 
     @property
     def best_member(self) -> str:
-        """On validation."""
-        return self.combination.ranking[0]
+        """What to call them."""
+        first, *others = dict.fromkeys(self.best_members)
+        return "each fold's own" if others else first
 
     @property
     def featured(self) -> list[str]:
         """The models that figures single out: the recommended one, the best member and the combiners."""
-        return list(dict.fromkeys([self.combination.recommended, self.best_member, *self.combination.combiners]))
+        models = dict.fromkeys([self.recommended, self.best_member, *self.combiners])
+        return [model for model in models if model in self.answers]
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -48,11 +67,7 @@ class Findings:
     @cached_property
     def answers(self) -> dict[str, Predictions]:
         """Each model's, for the test images."""
-        classes, predictions = pd.Index(self.folder.info.classes), self.result.predictions
-        return {
-            model: Predictions(own[[f"p_{name}" for name in classes]].to_numpy(), classes.get_indexer(own.prediction))
-            for model, own in predictions[predictions.split == "test"].groupby("model", sort=False)
-        }
+        return pooled_answers(self.result.folds, "test")
 
     @cached_property
     def floors(self) -> pd.DataFrame:
@@ -60,8 +75,16 @@ class Findings:
 
     def scores(self, split: str) -> pd.DataFrame:
         """Per image: the models, then the floors."""
-        both = pd.concat([self.result.metrics.drop(columns="fold"), self.floors], ignore_index=True)
+        both = pd.concat([self.result.pooled, self.floors], ignore_index=True)
         return both[both.split == split]
+
+    @cached_property
+    def fold_scores(self) -> pd.DataFrame:
+        """Test scores by model and fold, and as `recommended` those of each fold's `choice`."""
+        test = self.result.metrics[self.result.metrics.split == "test"]
+        test = test.assign(choice=test.model)
+        choices = {fold: combination.recommended for fold, combination in self.result.combinations.items()}
+        return pd.concat([test, test[test.model == test.fold.map(choices)].assign(model=RECOMMENDED)])
 
     @cached_property
     def patient_scores(self) -> pd.DataFrame:
@@ -75,9 +98,10 @@ class Findings:
     @cached_property
     def gains(self) -> pd.DataFrame:
         """Each combiner's test scores less the best member's, and on how many patients it does better and worse."""
-        best, positive, seed = self.answers[self.best_member], self.folder.info.positive, self.folder.settings.seed
+        folds, positive, seed = self.result.folds, self.folder.info.positive, self.folder.settings.seed
+        best = Predictions.joined([fold.answers(self.best_members[fold.number], "test") for fold in folds])
         rows = []
-        for model in self.combination.combiners:
+        for model in self.combiners + [RECOMMENDED] * (len(folds) > 1):
             own = self.answers[model]
             lead = (own.choices == self.targets).astype(int) - (best.choices == self.targets)
             leads = np.bincount(patient_numbers(self.groups), lead)

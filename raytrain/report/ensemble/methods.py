@@ -1,12 +1,15 @@
 """An ensemble's methods, written from its settings."""
 
 from raytrain.config.plan import plan_members
-from raytrain.config.schema import RecipeSettings
+from raytrain.config.schema import RecipeSettings, Settings
 from raytrain.data.notes import count
+from raytrain.report.calibration import calibration_methods
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, has_patients
 from raytrain.report.wording import METRIC_NAMES, listed, sentences, when
 from raytrain.stopping import Entropy
 from raytrain.store import RunFolder
+from raytrain.store.adopting import STACK_IMAGES
+from raytrain.store.folder import GridOrigin
 
 SCHEDULES = {
     "plateau": "cut tenfold after 10 epochs without a better validation score",
@@ -17,19 +20,17 @@ SCHEDULES = {
 def methods(folder: RunFolder) -> list[str]:
     settings, positive = folder.settings, folder.info.positive_class
     ensemble, metric = settings.ensemble, METRIC_NAMES[settings.selection_metric]
-    sharing: dict[RecipeSettings, list[str]] = {}
-    for member in plan_members(settings):
-        name = member.label + when(member.label != member.architecture, f" ({member.architecture})")
-        sharing.setdefault(member.recipe, []).append(name)
+    grid = folder.info.from_grid
+    images = when(grid, f"up to {STACK_IMAGES:,} images of ") + "the training set"
     training = sentences(
         describe_data(folder),
-        "Pretrained networks were given a new head and trained in two stages, after Hernández Santa Cruz (2021).",
-        *(_describe_recipe(recipe, names) for recipe, names in sharing.items()),
-        f"Each member kept its checkpoint with the best validation {metric}. For the hard and the soft vote, members "
-        "were ranked by that score, and the number of top members that validated best was used. The stack, one linear "
-        "layer over all members' logits, began at equal weights and was trained on the training set for "
+        _describe_grid(grid) if grid else _describe_fine_tuning(settings, metric),
+        f"For the hard and the soft vote, members were ranked by validation {metric}, and the number of top members "
+        "that validated best was used. The stack, one linear layer over all members' "
+        f"{'log-probabilities' if grid else 'logits'}, began at equal weights and was trained on {images} for "
         f"{count(ensemble.stack_epochs, 'epoch')} at a rate of {ensemble.stack_learning_rate:g}, keeping its best "
         f"checkpoint. The model with the best validation {metric}, then AUC, is recommended.",
+        calibration_methods(folder),
     )
     statistics = sentences(
         f"The positive class is {positive}." if positive else "Scores other than accuracy are macro averages.",
@@ -38,6 +39,27 @@ def methods(folder: RunFolder) -> list[str]:
         when(has_patients(folder), "A patient's prediction is the mean of the probabilities of their images."),
     )
     return [training, statistics]
+
+
+def _describe_grid(grid: GridOrigin) -> str:
+    return (
+        f"The members, {listed(dict.fromkeys(member.label for member in grid.members))}, were trained from scratch on "
+        f"this same split in the grid {grid.name}, whose report has the recipe. Each is the network that validated "
+        "best for its architecture and stopping rule, and none was trained further."
+    )
+
+
+def _describe_fine_tuning(settings: Settings, metric: str) -> str:
+    sharing: dict[RecipeSettings, list[str]] = {}
+    for member in plan_members(settings):
+        if member.fold == 0:
+            name = member.label + when(member.label != member.architecture, f" ({member.architecture})")
+            sharing.setdefault(member.recipe, []).append(name)
+    return sentences(
+        "Pretrained networks were given a new head and trained in two stages, after Hernández Santa Cruz (2021).",
+        *(_describe_recipe(recipe, names) for recipe, names in sharing.items()),
+        f"Each member kept its checkpoint with the best validation {metric}.",
+    )
 
 
 def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:

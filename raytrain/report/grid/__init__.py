@@ -1,33 +1,41 @@
 """The report of a grid: which architecture, learning rate and stopping rule?"""
 
+from raytrain.report import folds
+from raytrain.report.calibration import calibration_tables
+from raytrain.report.closing import closing_sections
 from raytrain.report.document import Block, Report, Section
 from raytrain.report.floors import score_floors
 from raytrain.report.grid import comparisons, curves, overview, replay, tables
 from raytrain.report.grid.answer import answer
 from raytrain.report.grid.methods import methods, protocol_warnings
-from raytrain.report.provenance import closing_sections, run_warnings, subtitle
+from raytrain.report.provenance import run_warnings, subtitle
 from raytrain.store import RunFolder
 from raytrain.store.grid_results import GridResult
 
+UNCALIBRATED = "Every other table and figure shows the models without it."
+
 
 def compose(folder: RunFolder, result: GridResult) -> Report:
-    trials, comparison, floors = result.trials, result.comparison, score_floors(folder)
-    kept = tables.score_kept_models(folder, trials)
+    trials, cells, comparison, floors = result.trials, result.pooled, result.comparison, score_floors(folder)
+    kept = tables.score_kept_models(folder, result.kept)
     sections = []
     if comparison.all_pairs.any():
         sections.append(Section("Rule against baseline", comparisons.blocks(folder, comparison)))
-    if trials.record.notna().any():
+    if cells.record.notna().any():
         accuracy: list[Block] = [
-            tables.means(trials, floors),
-            *overview.accuracy_against_epochs(trials),
-            tables.kept(kept, floors),
+            tables.means(folder, cells, floors),
+            *overview.accuracy_against_epochs(cells),
+            tables.kept(folder, kept, floors),
         ]
+        spread = folds.blocks(tables.kept_by_fold(result), kept) if folder.num_folds > 1 else []
         sections += [
             Section("Accuracy and cost", accuracy),
-            Section("Learning rates", [overview.rate_map(trials)]),
+            Section("Folds", spread),
+            Section("Calibration", calibration_tables(folder, result.calibration, UNCALIBRATED)),
+            Section("Learning rates", [overview.rate_map(cells)]),
             Section("Training curves", curves.pictures(trials, result.epochs)),
             Section("Sensitivity to δ", replay.blocks(folder, result)),
-            Section("Class by class", tables.nearest_the_mean(folder, trials)),
+            Section("Class by class", tables.nearest_the_mean(folder, cells)),
         ]
     return Report(
         title="Stopping rules compared" if len(comparison) else "Architectures and learning rates compared",

@@ -3,7 +3,10 @@
 import pandas as pd
 
 from raytrain.data.notes import count
+from raytrain.report.calibration import describe_calibration
 from raytrain.report.floors import describe_floors
+from raytrain.report.folds import ABOUT_PREDICT, describe_choices, describe_spread
+from raytrain.report.grid.tables import kept_by_fold
 from raytrain.report.provenance import describe_accuracy, patients_caveat
 from raytrain.report.wording import listed, margin_in_points, number, percent, points, sentences, when
 from raytrain.store import RunFolder
@@ -17,20 +20,27 @@ VERDICTS = {
 
 
 def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, floors: pd.DataFrame) -> list[str]:
-    trials = result.trials
+    trials = result.pooled
     if trials.record.isna().all():
-        return ["No trial has finished, so there is no answer yet."]
-    of_rules = [_about_rule(rows) for _, rows in result.comparison.groupby("stopper", sort=False)]
+        return [f"No trial has finished{when(folder.num_folds > 1, ' in every fold')}, so there is no answer yet."]
+    of_rules = [_about_rule(rows, folder.num_folds) for _, rows in result.comparison.groupby("stopper", sort=False)]
     paragraphs = of_rules[0] if len(of_rules) == 1 else [sentences(*parts) for parts in of_rules]
-    if result.best:
+    if result.best in set(kept.model):
         best = kept[kept.model == result.best].iloc[0]
-        paragraphs += [_about_best(folder, best), describe_floors(folder, floors, best.accuracy_low)]
+        paragraphs += [
+            _about_best(folder, result, best),
+            describe_calibration(folder, result.folds),
+            describe_floors(folder, floors, best.accuracy_low),
+            when(folder.num_folds > 1, ABOUT_PREDICT),
+        ]
+    elif result.best:
+        paragraphs.append("Some fold has no healthy model, so there is no pooled score. Try lower learning rates.")
     else:
         paragraphs.append("Every finished trial collapsed or diverged, so there is no model. Try lower learning rates.")
-    return [*paragraphs, *filter(None, [_caveats(folder, trials)])]
+    return list(filter(None, [*paragraphs, _caveats(folder, trials)]))
 
 
-def _about_rule(rows: pd.DataFrame) -> list[str]:
+def _about_rule(rows: pd.DataFrame, num_folds: int) -> list[str]:
     """`rows` are one rule's in the comparison."""
     stopper, baseline, paired = rows.stopper.iloc[0], rows.baseline.iloc[0], rows[rows.pairs > 0]
     if paired.empty:
@@ -39,8 +49,11 @@ def _about_rule(rows: pd.DataFrame) -> list[str]:
     mean = paired[measures].mul(paired.pairs, axis=0).sum() / paired.pairs.sum()
     saving = round(1 - mean.epochs / mean.baseline_epochs, 2)
     amount = f"{abs(saving):.0%} {'fewer' if saving > 0 else 'more'} epochs than" if saving else "as many epochs as"
+    pairs = f"{count(paired.pairs.sum(), 'pair')} of results" + when(
+        num_folds > 1, f", each pooled from {num_folds} folds"
+    )
     overall = (
-        f"Over {count(paired.pairs.sum(), 'pair')} of results, the {stopper} rule trained {amount} {baseline} "
+        f"Over {pairs}, the {stopper} rule trained {amount} {baseline} "
         f"({number(mean.epochs)} against {number(mean.baseline_epochs)}), and test accuracy changed by "
         f"{points(mean.accuracy_change)} points ({percent(mean.accuracy)} against {percent(mean.baseline_accuracy)})."
     )
@@ -81,11 +94,18 @@ def _significance(rows: pd.DataFrame) -> str:
     )
 
 
-def _about_best(folder: RunFolder, best: pd.Series) -> str:
+def _about_best(folder: RunFolder, result: GridResult, best: pd.Series) -> str:
     basis = "chosen on validation" if best.trained_on == "train" else "unvalidated and chosen on training loss"
+    accuracy = describe_accuracy(folder, best) + when(
+        folder.settings.calibration.sensitivity, " That is without a threshold."
+    )
+    if folder.num_folds > 1:
+        scores = kept_by_fold(result)
+        choices = describe_choices(scores, f"best model, {basis}")
+        return sentences(choices, accuracy, describe_spread(scores))
     return sentences(
         f"The best model, {basis}, is {best.model} at learning rate {best.learning_rate:g}.",
-        describe_accuracy(folder, best),
+        accuracy,
     )
 
 

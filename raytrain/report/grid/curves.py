@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from raytrain.report.document import Picture
 from raytrain.report.drawing import COLOURS, key, legend, panels, picture, short, whole_ticks
+from raytrain.report.wording import when
 
 ARCHITECTURES_PER_FIGURE = 4
 CHARACTERS_ACROSS = 100
@@ -54,7 +55,8 @@ def _figure(
     legend(figure, entries + [(name, key(marker=marker)) for name, marker in ENDINGS.items() if name in endings])
     caption = (
         "Accuracy until each rule stopped, and the entropy of the first fully connected layer's weights, at the "
-        "lowest, middle and highest learning rate and the first seed. Marks on the entropy are the entropy rule's."
+        f"lowest, middle and highest learning rate and the first seed{when(epochs.fold.any(), ' and fold')}. "
+        "Marks on the entropy are the entropy rule's."
     )
     return picture(f"curves_{number}", caption, figure)
 

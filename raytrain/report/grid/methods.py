@@ -3,6 +3,7 @@
 import pandas as pd
 
 from raytrain.data.notes import count
+from raytrain.report.calibration import calibration_methods
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, resampled_unit
 from raytrain.report.wording import METRIC_NAMES, listed, margin_in_points, sentences, when
 from raytrain.stopping import Entropy, Fixed, Patience, Rule
@@ -14,7 +15,7 @@ def protocol_warnings(folder: RunFolder, trials: pd.DataFrame) -> list[str]:
     if trials.trained_on.nunique() < 2:
         return []
     favoured = trials.stopper[trials.trained_on == "train+val"].unique()
-    num_train, num_val = (len(folder.images_in(split)) for split in ("train", "val"))
+    num_train, num_val = (len(folder.images_in(split, fold=0)) for split in ("train", "val"))
     return [
         f"Unpaired protocol: {listed(favoured)} also trained on the validation images, and so on "
         f"{num_val / num_train:.0%} more images per epoch ({num_train + num_val:,} against {num_train:,}). That "
@@ -23,7 +24,10 @@ def protocol_warnings(folder: RunFolder, trials: pd.DataFrame) -> list[str]:
 
 
 def methods(folder: RunFolder, trials: pd.DataFrame) -> list[str]:
-    return [sentences(describe_data(folder), _training(folder, trials)), _statistics(folder, trials)]
+    return [
+        sentences(describe_data(folder), _training(folder, trials), calibration_methods(folder)),
+        _statistics(folder, trials),
+    ]
 
 
 def rules_of(folder: RunFolder, trials: pd.DataFrame) -> list[Rule]:
@@ -93,8 +97,14 @@ def _describe_delta(rule: Entropy) -> str:
 
 
 def _statistics(folder: RunFolder, trials: pd.DataFrame) -> str:
+    pooling = when(
+        folder.num_folds > 1,
+        "As folds are not independent, they made one result, with their mean epochs and pooled accuracy, which was "
+        "healthy only if all of them were. ",
+    )
     comparisons = (
-        "Rules were compared on pairs of results with the same architecture, learning rate and seed. Epochs were "
+        "Rules were compared on pairs of results with the same architecture, learning rate and seed. "
+        f"{pooling}Epochs were "
         "tested for normality by Shapiro-Wilk and compared by Kruskal-Wallis; epochs and accuracy were compared by "
         "the Wilcoxon signed-rank test, with Holm's correction over all comparisons. As all pairs share one test set, "
         f"the 95% interval for the change in accuracy resamples pairs and test {resampled_unit(folder)} together, and "

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from raytrain.config.plan import RECOMMENDED
 from raytrain.evaluation.bootstrap import accuracy_intervals
-from raytrain.evaluation.scores import Predictions
 from raytrain.report.class_tables import HOW_TO_READ, class_columns, class_rows
 from raytrain.report.document import Table
 from raytrain.report.floors import EXPLANATION
@@ -19,12 +19,13 @@ from raytrain.report.wording import (
     without_repeats,
 )
 from raytrain.store import RunFolder
-from raytrain.store.grid_results import right_answers
+from raytrain.store.grid_results import GridResult, kept_rows
+from raytrain.store.pooling import answers_on_test, right_answers
 
 GROUP = ["architecture", "stopper"]
 
 
-def means(trials: pd.DataFrame, floors: pd.DataFrame) -> Table:
+def means(folder: RunFolder, trials: pd.DataFrame, floors: pd.DataFrame) -> Table:
     is_ok = trials.status == "ok"
     measured = trials[["test_accuracy", "epochs", "images_seen", "seconds"]].astype(float).where(is_ok, axis=0)
     groups = measured.assign(
@@ -53,7 +54,7 @@ def means(trials: pd.DataFrame, floors: pd.DataFrame) -> Table:
         "Means and standard deviations of the healthy trials, as in the entropy paper's Table 1. A capped trial "
         "reached max_epochs before its rule fired; a dead one collapsed or diverged. Seconds include measuring the "
         f"signals of all rules that shared a trial. {EXPLANATION}"
-    )
+    ) + when(folder.num_folds > 1, " A cell counts once, with its folds' pooled accuracy and their mean costs.")
     return Table("means", caption, rows, columns, name_columns=2)
 
 
@@ -66,17 +67,27 @@ def _by_architecture(rows: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values(GROUP, key=lambda names: pd.Index(trials[names.name].unique()).get_indexer(names))
 
 
-def score_kept_models(folder: RunFolder, trials: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `trials` whose weights are kept, with their `model` name and the interval of their `accuracy`."""
-    rows, test = _by_architecture(trials[trials.weights_kept], trials), folder.images_in("test")
-    is_right = np.reshape(list(right_answers(folder, rows.record).values()), (-1, len(test)))
+def score_kept_models(folder: RunFolder, rows: pd.DataFrame) -> pd.DataFrame:
+    """The kept models with the interval of their `accuracy`."""
+    marks, test = right_answers(folder, rows.record), folder.images_in("test")
+    is_right = np.reshape([marks[record] for record in rows.record], (-1, len(test)))
     low, high = np.reshape(accuracy_intervals(is_right, test.group.to_numpy(), folder.settings.seed), (-1, 2)).T
-    names = [f"{row.architecture}/{row.stopper}" for row in rows.itertuples()]
-    rows = rows.rename(columns=lambda column: column.removeprefix("test_"))
-    return rows.assign(model=names, accuracy_low=low, accuracy_high=high)
+    return _as_test_scores(rows).assign(accuracy_low=low, accuracy_high=high)
 
 
-def kept(models: pd.DataFrame, floors: pd.DataFrame) -> Table:
+def kept_by_fold(result: GridResult) -> pd.DataFrame:
+    """Each fold's kept models, with the `choice` that they are."""
+    rows = _as_test_scores(kept_rows(result.trials, result.folds))
+    return rows.assign(
+        choice=[f"{row.architecture}/{row.stopper} at {row.learning_rate:g}" for row in rows.itertuples()]
+    )
+
+
+def _as_test_scores(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.rename(columns=lambda column: column.removeprefix("test_"))
+
+
+def kept(folder: RunFolder, models: pd.DataFrame, floors: pd.DataFrame) -> Table:
     val = floors[floors.split == "val"].set_index("model").add_prefix("val_")
     rows = pd.concat([models, floors[floors.split == "test"].join(val, on="model")], ignore_index=True)
     scores = ["val_accuracy", "val_balanced_accuracy", "accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy"]
@@ -91,6 +102,11 @@ def kept(models: pd.DataFrame, floors: pd.DataFrame) -> Table:
     }
     caption = sentences(
         "The model kept for each architecture and rule, with 95% intervals.",
+        when(
+            folder.num_folds > 1,
+            f"Each fold keeps its own, and {RECOMMENDED} is each fold's best. Test scores are pooled, validation "
+            "scores are means, and a rate is shown where all folds chose it.",
+        ),
         "Validation scores were used for selection, and so are optimistic.",
         when(models.val_accuracy.isna().any(), "A model without them trained on those images, and is unvalidated."),
     )
@@ -101,7 +117,7 @@ def nearest_the_mean(folder: RunFolder, trials: pd.DataFrame) -> list[Table]:
     targets, classes, parts = folder.images_in("test").target.to_numpy(), folder.info.classes, []
     for _, own in _by_architecture(trials[trials.status == "ok"], trials).groupby(GROUP, sort=False):
         run = own.loc[(own.test_accuracy - own.test_accuracy.mean()).abs().round(12).sort_index().idxmin()]
-        answers = Predictions.most_likely(folder.outputs(run.record)["test"])
+        answers = answers_on_test(folder, run.record)
         about = pd.DataFrame([run[[*GROUP, "learning_rate", "seed", "test_accuracy"]]])
         parts.append(about.merge(class_rows(targets, answers, classes), how="cross"))
     if not parts:

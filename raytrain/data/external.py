@@ -1,0 +1,165 @@
+"""Labelled images that a finished run is scored on: listed and decoded as for a job, and never split."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from raytrain.data.cache import scan
+from raytrain.data.decoding import Preprocessing
+from raytrain.data.folders import list_folders
+from raytrain.data.inheriting import first_to_fit, with_headings_of, with_pattern_of
+from raytrain.data.listing import Entry, Listing, check_labels, check_names, likeness
+from raytrain.data.manifests import with_patients_beside
+from raytrain.data.notes import Notes, count, some
+from raytrain.data.one_class import list_one_class
+from raytrain.data.options import DataOptions
+from raytrain.data.patients import find_patients, patient_in_name
+from raytrain.data.sources import list_source
+from raytrain.data.unreadable import exclude_unreadable, refuse_oversized
+from raytrain.data.walking import kind_of
+from raytrain.errors import InputError
+
+MOST_SUBGROUPS = 12
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """How the data's labels become the run's classes."""
+
+    classes: Sequence[str]
+    renamed: Mapping[str, str]
+    skip_unknown: bool
+
+    def __post_init__(self) -> None:
+        known = set(map(likeness, self.classes))
+        for name in self.renamed.values():
+            if likeness(str(name)) not in known:
+                raise InputError(f"--label: the run has no class '{name}'. It has {some(self.classes, 20)}.")
+
+    def class_of(self, label: str) -> str:
+        """Whatever its case or spacing. Empty for a label that is no class."""
+        renamed = {likeness(str(theirs)): likeness(str(ours)) for theirs, ours in self.renamed.items()}
+        wanted = renamed.get(likeness(label), likeness(label))
+        return next((name for name in self.classes if likeness(name) == wanted), "")
+
+
+@dataclass(frozen=True)
+class Pictures:
+    table: pd.DataFrame
+    """A row for each listed image: its `Entry` and its `Facts`."""
+    pixels: np.ndarray
+    """In the same order, as the run's networks take them."""
+
+
+@dataclass(frozen=True)
+class ExternalSet(Pictures):
+    """An image with a `reason` cannot be scored. The others' labels are the run's classes."""
+
+    subgroups: pd.DataFrame
+    """The manifest's columns to score by, with the same rows."""
+
+
+def read_external(
+    source: UPath,
+    options: DataOptions,
+    run: DataOptions,
+    preprocessing: Preprocessing,
+    labelling: Labelling,
+    by: Sequence[str] | None,
+    notes: Notes,
+) -> ExternalSet:
+    """The `run`'s column names and patient pattern are used where `options` has none and they fit the data."""
+    given = _listing(source, options, run, labelling, notes)
+    check_names(given.entries)
+    check_labels(given.entries)
+    listing = replace(given, entries=_with_classes(source, given.entries, labelling, notes))
+    columns = _columns(listing, by)
+    pictures = _read_pictures(source, listing, preprocessing, partial(refuse_oversized, options=options))
+    table = pictures.table
+    _, problems = exclude_unreadable(table, options, notes)
+    if problems:
+        raise InputError(problems[0])
+    usable = table[table["split"] != "excluded"]
+    if usable.empty:
+        raise InputError(f"No image in {source} can be scored: {some(dict.fromkeys(table['reason']))}.")
+    # In names like `healthy-12-1.png`, the class may be spelt as the data does or as the run does.
+    spellings = zip(given.entries, listing.entries, strict=True)
+    labels = [theirs.label if patient_in_name(theirs.path, theirs.label) else ours.label for theirs, ours in spellings]
+    as_named = table.assign(label=labels).loc[usable.index]
+    choices = [options] if listing.groups_from else [with_pattern_of(run, options), options]
+    ids, _ = first_to_fit(partial(find_patients, as_named, listing.groups_from), choices, notes)
+    table["group"] = pd.Series(ids, usable.index).reindex(table.index, fill_value="")
+    if by is None:
+        columns = columns[[name for name in columns if _divides(columns[name][usable.index])]]
+    return ExternalSet(table, pictures.pixels, columns)
+
+
+def read_again(source: UPath, options: DataOptions, preprocessing: Preprocessing) -> Pictures:
+    """A run's own data, under its own settings."""
+    return _read_pictures(source, list_source(source, options, Notes()), preprocessing, lambda listing: None)
+
+
+def _read_pictures(
+    source: UPath, listing: Listing, preprocessing: Preprocessing, before_decoding: Callable[[Listing], None]
+) -> Pictures:
+    """Through the pixel cache, so the same images are decoded once however often they are scored."""
+    size = preprocessing.image_size
+    scanned = scan(source, listing, DataOptions(**vars(preprocessing)), [size], before_decoding)
+    return Pictures(scanned.table(listing), np.load(scanned.pixels[size], mmap_mode="r"))
+
+
+def _listing(source: UPath, options: DataOptions, run: DataOptions, labelling: Labelling, notes: Notes) -> Listing:
+    headed = with_headings_of(run, options, source)
+    choices = [with_pattern_of(run, headed), headed]
+    if kind_of(source) != "folder":
+        return first_to_fit(partial(list_source, source), choices, notes)
+    listing = list_one_class(source, labelling.class_of, options.group_pattern) or first_to_fit(
+        partial(list_folders, source), choices, notes
+    )
+    return first_to_fit(partial(with_patients_beside, listing), [headed, options], notes)
+
+
+def _with_classes(source: UPath, entries: list[Entry], labelling: Labelling, notes: Notes) -> list[Entry]:
+    labels = pd.Series([entry.label for entry in entries if entry.split != "excluded"]).value_counts().sort_index()
+    classes = {label: labelling.class_of(label) for label in labels.index}
+    if unknown := [label for label, name in classes.items() if not name]:
+        named = some((f"'{label}' ({count(labels[label], 'image')})" for label in unknown), 10)
+        if not labelling.skip_unknown or len(unknown) == len(classes):
+            raise InputError(
+                f"{source} has classes that the run does not know: {named}. The run's are "
+                f"{some(labelling.classes, 20)}. Match them with --label THEIRS=OURS"
+                + (", or leave their images out with --skip-unknown." if len(unknown) < len(classes) else ".")
+            )
+        notes.warn(f"Left out the classes that the run does not know, and would have to mistake for others: {named}.")
+    if renamed := [f"'{label}' as '{name}'" for label, name in classes.items() if name and name != label]:
+        notes.say(f"Read {some(renamed, 20)}.")
+
+    def classified(entry: Entry) -> Entry:
+        name = classes[entry.label]
+        return entry._replace(label=name) if name else entry._replace(split="excluded", reason="unknown class")
+
+    return [entry if entry.split == "excluded" else classified(entry) for entry in entries]
+
+
+def _columns(listing: Listing, by: Sequence[str] | None) -> pd.DataFrame:
+    """Those named in `by`, or all that there are to choose from."""
+    entries = listing.entries
+    columns = {name: [values.get(entry.row, "") for entry in entries] for name, values in listing.other_columns.items()}
+    if any(entry.split not in ("", "excluded") for entry in entries):
+        columns.setdefault("split", [entry.split for entry in entries])
+    headings = {likeness(name): name for name in columns}
+    for name in by or ():
+        if likeness(name) not in headings:
+            others = f"Its other columns are {some(columns, 20)}" if columns else "Give a manifest with such a column"
+            raise InputError(f"--by: the data has no column '{name}' to score by. {others}.")
+    chosen = columns if by is None else [headings[likeness(name)] for name in by]
+    return pd.DataFrame({name: columns[name] for name in chosen}, index=range(len(entries)))
+
+
+def _divides(values: pd.Series) -> bool:
+    """Whether a column names a few groups of images, as a site does and an age or a comment does not."""
+    return 1 < values.nunique() <= min(MOST_SUBGROUPS, len(values) / 2)
