@@ -16,6 +16,7 @@ from raytrain.orchestration.preflight import check_architectures, check_members,
 from raytrain.orchestration.resources import Node
 from raytrain.orchestration.session import Prepared
 from raytrain.stopping import Epoch, Rule
+from raytrain.training.averaging import WATCHED_IMAGES
 from raytrain.training.hardware import Hardware, dedicate_process
 from raytrain.training.pace import Pace, measure_pace
 from raytrain.training.recipes import Recipe
@@ -67,7 +68,10 @@ def estimate_grid(run: Prepared) -> Estimate:
         val = len(run.dataset.rows("val", fold=cell.fold)) if cell.trained_on == "train" else 0
         scored = len(trial.rules) * (val + len(run.dataset.rows("test", fold=cell.fold)))
         epochs = np.max([epoch_range(rule, grid.max_epochs) for rule in trial.rules], axis=0)
-        epoch = train * worker.pace.training + (val + min(train, grid.batchnorm_images)) * worker.pace.scoring
+        measured = val + min(train, grid.batchnorm_images)
+        if any(rule.needs_average for rule in trial.rules):
+            measured += min(train, grid.batchnorm_images) + min(train, WATCHED_IMAGES)
+        epoch = train * worker.pace.training + measured * worker.pace.scoring
         units.append((worker, SLACK * (epochs * epoch + scored * worker.pace.final_scoring) + TRIAL_SECONDS))
         run_bytes += 4 * shape.num_classes * scored + EPOCH_BYTES * len(trial.rules) * epochs
     kept = {(trial.cell.architecture, trial.cell.fold, rule) for trial in trials for rule in trial.rules}

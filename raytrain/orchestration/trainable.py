@@ -64,7 +64,8 @@ def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
     if hardware.device.type == "cuda":
         torch.cuda.empty_cache()  # an earlier trial's blocks, which a neighbour on this card may need
     pixels = orders.pixels[settings.image_size].here()
-    trial = Trial(planned.cell, rules, settings.grid, orders.folds[planned.cell.fold], pixels, hardware)
+    trial = Trial(planned.cell, planned.rules, settings.grid, orders.folds[planned.cell.fold], pixels, hardware)
+    trial.watching = rules
     if state := read_checkpoint(checkpoint):
         trial.resume(state)
     del state
@@ -104,6 +105,7 @@ def _save(outcome: Outcome, trial: Trial, orders: Orders) -> str:
         threads=assigned_threads(),
         scores=scores,
         history=list(outcome.history),
+        averaged=outcome.is_average,
     )
     outputs = outputs_table(probabilities, splits.rows, [f"p_{name}" for name in orders.classes])
     orders.folder.save_unit(record, outputs, outcome.weights if outcome.status == "ok" else None)

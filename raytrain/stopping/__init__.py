@@ -6,5 +6,6 @@ from raytrain.stopping.history import Epoch as Epoch
 from raytrain.stopping.history import History as History
 from raytrain.stopping.patience import Patience as Patience
 from raytrain.stopping.rule import Rule as Rule
+from raytrain.stopping.settled import Settled as Settled
 
 RULES: dict[str, type[Rule]] = {rule.name: rule for rule in Rule.__subclasses__()}

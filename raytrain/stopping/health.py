@@ -12,9 +12,9 @@ LOSS_TOLERANCE = 0.02
 FLAT_SPREAD = 1e-3
 
 
-def at_chance(train_loss: float, prior_loss: float) -> bool:
+def at_chance(loss_share: float) -> bool:
     """Whether the loss is no better than that of always answering the classes' shares."""
-    return train_loss >= (1 - LOSS_TOLERANCE) * prior_loss
+    return loss_share >= 1 - LOSS_TOLERANCE
 
 
 def status_of(history: History, selected_epoch: int) -> Status:

@@ -20,6 +20,10 @@ class Epoch:
     output_spread: float = nan
     learning_rate: float = nan
     seconds: float = 0.0
+    loss_share: float = nan
+    """The training loss over that of always answering the classes' shares."""
+    churn: float = nan
+    """How far the averaged weights' answers moved. It is measured while a rule that reads it has yet to fire."""
 
 
 History = Sequence[Epoch]

@@ -14,6 +14,8 @@ class Rule(ABC):
     name: ClassVar[str]
     signals: ClassVar[tuple[str, ...]]
     """The fields of `Epoch` that the rule reads."""
+    offers_average: ClassVar[bool] = False
+    """Whether a running mean of the weights is returned in place of the last, if it fits the training images better."""
 
     @abstractmethod
     def stop_epoch(self, history: History) -> int | None:
@@ -26,6 +28,10 @@ class Rule(ABC):
     @property
     def needs_validation(self) -> bool:
         return any(signal.startswith("val_") for signal in self.signals)
+
+    @property
+    def needs_average(self) -> bool:
+        return self.offers_average or "churn" in self.signals
 
     @property
     def settings(self) -> dict[str, Any]:

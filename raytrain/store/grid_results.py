@@ -25,7 +25,7 @@ SCORES = [f"{split}_{metric}" for split in HELD_OUT for metric in ("accuracy", "
 TRIAL_COLUMNS = [
     *("trial_id", "architecture", "learning_rate", "repeat", "seed", "fold", "stopper", "trained_on", "status"),
     *("epochs", "selected_epoch", "stop_reason", "images_seen", "seconds", "device", "precision"),
-    *(*SCORES, "weights_kept", "record"),
+    *(*SCORES, "weights_kept", "record", "averaged"),
 ]
 EPOCH_COLUMNS = ["trial_id", "architecture", "learning_rate", "seed", "trained_on", "fold", *asdict(Epoch(0))]
 
@@ -180,8 +180,14 @@ def _epochs(records: list[TrialRecord]) -> pd.DataFrame:
     longest = {record.cell: record.history for record in records}
     for record in records:
         longest[record.cell] = max(longest[record.cell], record.history, key=len)
+    churn = {  # a longer history lacks it, if it is from a command without the rule that reads it
+        (record.cell, epoch.epoch): epoch.churn
+        for record in records
+        if record.rule.needs_average
+        for epoch in record.history
+    }
     rows = [
-        vars(epoch) | vars(cell) | {"trial_id": trial_id(cell)}
+        vars(epoch) | vars(cell) | {"trial_id": trial_id(cell), "churn": churn.get((cell, epoch.epoch), nan)}
         for cell, history in longest.items()
         for epoch in history
     ]

@@ -29,6 +29,8 @@ class TrialRecord:
     scores: dict[str, float]
     """Such as `val_accuracy` and `test_auc`. One that is undefined is absent."""
     history: list[Epoch]
+    averaged: bool = False
+    """Whether the weights are the running mean up to the selected epoch."""
 
     @cached_property
     def rule(self) -> Rule:

@@ -20,7 +20,10 @@ from raytrain.store.records import MemberRecord, TrialRecord
 from raytrain.training.recipes import Cell
 
 PARENT = "parent"
-CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy", "val_auc", "entropy")
+CURVES = (
+    *("train_loss", "train_accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy", "val_auc"),
+    *("entropy", "churn"),
+)
 SHARED_FILES = {
     "grid": ("trials.csv", "epochs.csv", "comparison.csv", "pooled.csv", "calibration.csv", "report.html"),
     "ensemble": ("members.csv", "epochs.csv", "metrics.csv", "pooled.csv", "calibration.csv", "report.html"),

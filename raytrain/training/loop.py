@@ -55,8 +55,10 @@ class Learner:
                 self._step(*arguments)
         self.team.agree_on_buffers(self.model)
         total_loss, hits = torch.stack(self.team.gather(self._totals.cpu())).sum(dim=0).tolist()
+        loss = total_loss / float(self.class_weights[examples.targets].sum())
         return {
-            "train_loss": total_loss / float(self.class_weights[examples.targets].sum()),
+            "train_loss": loss,
+            "loss_share": loss / self.prior_loss,
             "train_accuracy": hits / len(examples),
             "learning_rate": learning_rate,
         }
@@ -77,10 +79,13 @@ class Learner:
 
     def validate(self, model: nn.Module, examples: Examples) -> dict[str, float]:
         """The `val_` signals of `model`, under this learner's loss."""
-        logits, targets = compute_outputs(model, examples, self.hardware, self.team), examples.targets.cpu()
-        scores = score(targets.numpy(), Predictions.most_likely(probabilities(logits).numpy()))
-        loss = float(cross_entropy(class_logits(logits), targets, self.class_weights.cpu()))
+        logits = compute_outputs(model, examples, self.hardware, self.team)
+        scores = score(examples.targets.cpu().numpy(), Predictions.most_likely(probabilities(logits).numpy()))
+        loss = self.loss(logits, examples)
         return {"val_loss": loss} | {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy", "auc")}
+
+    def loss(self, logits: torch.Tensor, examples: Examples) -> float:
+        return float(cross_entropy(class_logits(logits), examples.targets.cpu(), self.class_weights.cpu()))
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}

@@ -19,6 +19,7 @@ from raytrain.models.scratch import build_network
 from raytrain.stopping import Epoch, History, Rule
 from raytrain.stopping.health import Status, at_chance, cause_of_death, status_of
 from raytrain.stopping.weight_entropy import WeightEntropy
+from raytrain.training.averaging import Average
 from raytrain.training.batchnorm import recompute_statistics
 from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware
@@ -40,6 +41,8 @@ class Outcome:
     logits: dict[str, np.ndarray]
     """By split."""
     weights: Weights
+    is_average: bool
+    """Whether they are the running mean up to the selected epoch."""
 
 
 class Trial:
@@ -63,7 +66,10 @@ class Trial:
             self.entropy = WeightEntropy(self.model)
 
         self.history = [Epoch(0, entropy=self.entropy.initial if self.entropy else nan)]
-        self.watching = list(rules)
+        self.rules, self.watching = list(rules), list(rules)
+        self.average = None
+        if self._needs_average():
+            self.average = Average(self.model, self.train, recipe.batchnorm_images, cell.seed, hardware)
         self.selected: dict[int, Weights] = {}
         """By epoch: the weights that a watching rule would return now."""
 
@@ -84,7 +90,9 @@ class Trial:
             signals |= self.learner.validate(self.copy, self.held_out["val"])
         if self.entropy:
             signals["entropy"] = self.entropy()
-        if at_chance(signals["train_loss"], self.learner.prior_loss):
+        if self.average:
+            signals["churn"] = self.average.add(self.model)
+        if at_chance(signals["loss_share"]):
             signals["output_spread"] = self._output_spread()
         self.history.append(Epoch(epoch, **signals, seconds=time.perf_counter() - started))
 
@@ -92,7 +100,13 @@ class Trial:
         wanted = {rule.selected_epoch(self.history) for rule in self.watching}
         self.selected = {at: snapshot(self.copy) if at == epoch else self.selected[at] for at in wanted}
         self.watching = [rule for rule in self.watching if rule not in ended]
-        return [self._outcome(rule) for rule in ended]
+        outcomes = [self._outcome(rule) for rule in ended]
+        self.average = self.average if self._needs_average() else None
+        return outcomes
+
+    def _needs_average(self) -> bool:
+        """Also for a rule whose result is saved already: a retry must show the Stopper where that one fires."""
+        return any(rule.needs_average and not rule.stop_epoch(self.history) for rule in self.rules)
 
     def _output_spread(self) -> float:
         logits = compute_outputs(self.copy, self.train.sample(PROBE_IMAGES, self.cell.seed), self.hardware.exact)
@@ -100,7 +114,11 @@ class Trial:
 
     def _outcome(self, rule: Rule) -> Outcome:
         selected = rule.selected_epoch(self.history)
-        self.copy.load_state_dict(self.selected[selected])
+        weights = self.selected[selected]
+        self.copy.load_state_dict(weights)
+        average = self._better_average() if rule.offers_average else None
+        if average:
+            self.copy.load_state_dict(weights := average)
         logits = {
             split: compute_outputs(self.copy, examples, self.hardware.exact).numpy()
             for split, examples in self.held_out.items()
@@ -110,7 +128,14 @@ class Trial:
         if status == "ok" and not self._has_finite_weights():
             status = "diverged"
         reason = death or (rule.name if rule.stop_epoch(self.history) else "max_epochs")
-        return Outcome(rule, status, reason, selected, tuple(self.history), logits, self.selected[selected])
+        return Outcome(rule, status, reason, selected, tuple(self.history), logits, weights, bool(average))
+
+    def _better_average(self) -> Weights | None:
+        """The mean wins where the weights jitter around a minimum, and loses where it lags behind their progress."""
+        assert self.average
+        sample, mean = self.average.sample, self.average.model
+        own, its = (self.learner.loss(compute_outputs(one, sample, self.hardware), sample) for one in (self.copy, mean))
+        return snapshot(mean) if its < own else None
 
     def _has_finite_weights(self) -> bool:
         """The last step of an epoch can ruin the weights without the loss having shown it."""
@@ -124,6 +149,7 @@ class Trial:
             "history": [asdict(epoch) for epoch in self.history],
             "watching": [rule.describe() for rule in self.watching],
             "selected": self.selected,
+            "average": self.average and self.average.state_dict(),
         }
 
     def resume(self, state: dict[str, Any]) -> None:
@@ -133,3 +159,7 @@ class Trial:
             self.learner.load_state_dict(state["learner"])
             self.history = [Epoch(**epoch) for epoch in state["history"]]
             self.selected = state["selected"]
+            if self.average and state.get("average"):
+                self.average.load_state_dict(state["average"])
+            else:
+                self.average = None

@@ -14,6 +14,7 @@ from raytrain.evaluation.scores import SelectionMetric
 from raytrain.stopping import Epoch
 from raytrain.stopping.weight_entropy import WeightEntropy
 from raytrain.training.augmentation import augmented
+from raytrain.training.averaging import Average
 from raytrain.training.examples import Examples, Splits
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
@@ -61,7 +62,9 @@ class TwoStages:
         self.best: Weights = {}
         """Of the part of the model that the last stage trains."""
         self._learner: Learner | None = None
-        self._saved_learner: dict[str, Any] | None = None
+        self._average: Average | None = None
+        self._saved: dict[str, Any] = {}
+        """A checkpoint, until the stage that it is from has been set up."""
         self._cached_views: dict[int, Examples] = {}
 
     def epochs(self) -> Iterator[Epoch]:
@@ -81,6 +84,10 @@ class TwoStages:
         def examples(epoch: int) -> Examples:
             return self.view("finetune", epoch)
 
+        if self.recipe.stopper and self.recipe.stopper.needs_average:
+            self._average = Average(self.model, self.plain["train"], 0, self.seed, self.hardware)
+            if saved := self._saved.get("average"):
+                self._average.load_state_dict(saved)
         rate = self.recipe.finetune_learning_rate
         yield from self._stage(2, self.model, self.hardware, examples, self.plain["val"], rate, epochs)
 
@@ -95,9 +102,9 @@ class TwoStages:
         epochs: int,
     ) -> Iterator[Epoch]:
         self._learner = learner = Learner(trained, self.recipe, self.uncropped.targets.bincount(), hardware, self.team)
-        if self._saved_learner:
-            learner.load_state_dict(self._saved_learner)
-            self._saved_learner = None
+        if self._saved:
+            learner.load_state_dict(self._saved["learner"])
+            self._saved = {}
         history = self.histories.setdefault(stage, [Epoch(0, entropy=self.entropy())])
         while len(history) <= epochs and not self.stop_reason(stage):
             started, number = time.perf_counter(), len(history)
@@ -107,6 +114,8 @@ class TwoStages:
                 rate = plateau_rate(first_rate, history, self.metric)
             signals = learner.train_epoch(examples(number), rate, derive_seed(self.seed, stage, number))
             signals |= learner.validate(trained, val)
+            if self._average:
+                signals["churn"] = self.team.gather(self._average.add(trained))[0]  # all must stop together
             history.append(Epoch(number, **signals, entropy=self.entropy(), seconds=time.perf_counter() - started))
             if stage == self.last_stage and best_epoch(history, self.metric) is history[-1]:
                 self.best = snapshot(trained)
@@ -151,9 +160,10 @@ class TwoStages:
             "learner": self._learner.state_dict(),
             "histories": {stage: [asdict(epoch) for epoch in history] for stage, history in self.histories.items()},
             "best": self.best,
+            "average": self._average and self._average.state_dict(),
         }
 
     def resume(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self.histories = {stage: [Epoch(**row) for row in rows] for stage, rows in state["histories"].items()}
-        self.best, self._saved_learner = state["best"], state["learner"]
+        self.best, self._saved = state["best"], state

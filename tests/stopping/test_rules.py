@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raytrain.errors import InputError
-from raytrain.stopping import RULES, Entropy, Epoch, Fixed, Patience
+from raytrain.stopping import RULES, Entropy, Epoch, Fixed, Patience, Settled
 from raytrain.stopping.health import at_chance, cause_of_death, status_of
 
 
@@ -54,13 +54,35 @@ def test_entropy_takes_one_way_of_setting_delta():
         Entropy(ratio=0.2, delta=0.1)
 
 
+def settling(shares, churns):
+    signals = enumerate(zip(shares, churns, strict=True), start=1)
+    return [Epoch(0), *(Epoch(number, loss_share=share, churn=churn) for number, (share, churn) in signals)]
+
+
+@pytest.mark.parametrize(
+    ("shares", "churns", "stop"),
+    [
+        ([0.8, 0.4, 0.3, 0.2, 0.1], [0.5, 0.06, 0.03, 0.02, 0.01], 5),  # the last three average 0.02
+        ([0.8, 0.4, 0.3, 0.2, 0.1], [0.5, 0.1, 0.01, 0.1, 0.01], None),  # one quiet epoch is not enough
+        ([0.4, 0.3], [0.01] * 2, None),
+        ([1.0, 0.99, 0.99, 0.99, 0.99, 0.99], [0.001] * 6, None),  # a plateau at chance
+        ([0.95, 0.9, 0.8, 0.7, 0.6, 0.45], [0.01] * 6, 6),  # slow learning is waited for
+        ([0.9, 0.8, 0.71, 0.7, 0.7, 0.7, 0.7], [0.01] * 7, 6),  # hard data: 0.01 of 0.3 fell in the second half
+        ([0.8, 0.4, 0.9, 0.9], [0.1, 0.01, 0.01, 0.01], 4),  # a spike does not undo what was learnt
+        ([0.4, nan, nan], [0.01, nan, nan], None),
+    ],
+)
+def test_settled_stops_when_answers_are_still_and_the_loss_has_halved_or_finished_falling(shares, churns, stop):
+    assert Settled().stop_epoch(settling(shares, churns)) == stop
+
+
 def test_fixed_stops_at_its_budget():
     assert [Fixed(3).stop_epoch(losses(*[1] * count)) for count in (2, 3, 4)] == [None, 3, 3]
 
 
 @given(st.lists(st.floats(0, 8), min_size=2, max_size=25), st.sampled_from(list(RULES.values())))
 def test_what_comes_after_a_rule_has_fired_changes_nothing(values, kind):
-    history = [Epoch(number, val_loss=value, entropy=value) for number, value in enumerate(values)]
+    history = [Epoch(n, val_loss=v, entropy=v, loss_share=v / 8, churn=v / 100) for n, v in enumerate(values)]
     stop = kind().stop_epoch(history)
     for length in range(2, len(history) + 1):
         assert kind().stop_epoch(history[:length]) == (stop if stop and stop < length else None)
@@ -88,5 +110,5 @@ def test_collapse_has_to_last_and_divergence_does_not():
 
 
 def test_chance_is_the_loss_of_the_class_shares():
-    assert at_chance(0.325, prior_loss=0.325)
-    assert not at_chance(0.3, prior_loss=0.325)
+    assert at_chance(0.99)
+    assert not at_chance(0.92)

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 import torch
 
-from raytrain.stopping import Entropy, Fixed, Patience
+from raytrain.stopping import Entropy, Fixed, Patience, Settled
+from raytrain.training.averaging import Average
+from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.recipes import Cell, TrialRecipe
 from raytrain.training.trial import Trial
 from tests.support.images import write_cache
 from tests.support.networks import TINY
 
-RULES = (Patience(2), Entropy(ratio=0.5), Fixed(4))
+RULES = (Patience(2), Entropy(ratio=0.5), Fixed(4), Settled(churn=0.1))
 
 
 @pytest.fixture
@@ -37,8 +39,13 @@ def finish(trial):
     return outcomes
 
 
+def flat(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()]).numpy()
+
+
 def essence(outcome):
-    history = [repr(replace(epoch, seconds=0)) for epoch in outcome.history]
+    unread = {"seconds": 0} | ({} if outcome.rule.needs_average else {"churn": 0})
+    history = [repr(replace(epoch, **unread)) for epoch in outcome.history]
     tensors = {name: values.tolist() for name, values in (outcome.logits | outcome.weights).items()}
     return outcome.status, outcome.stop_reason, outcome.selected_epoch, history, tensors
 
@@ -57,6 +64,53 @@ def test_patience_returns_the_weights_of_its_best_epoch_also_at_the_cap(new_tria
     assert outcome.selected_epoch == best < len(outcome.history) - 1
     assert outcome.stop_reason == ("max_epochs" if max_epochs == 6 else "patience")
     assert essence(outcome)[-1] == essence(finish(new_trial([Fixed(best)]))[Fixed(best)])[-1]
+
+
+def test_settled_returns_the_mean_or_the_last_weights_whichever_fit_the_training_images_better(new_trial):
+    returned = set()
+    for epochs in range(3, 20, 4):
+        trial, seen = new_trial([Settled(churn=1e-9)], max_epochs=epochs), []
+        mean, outcomes = trial.average.model, []
+        while trial.watching:
+            outcomes += trial.train_epoch()
+            seen.append(flat(trial.model))
+        expected = np.average(seen, axis=0, weights=[t * (t + 1) * (t + 2) for t in range(1, epochs + 1)])
+        np.testing.assert_allclose(flat(mean), expected, atol=1e-5)
+        np.testing.assert_allclose(
+            flat(trial.copy),
+            expected if outcomes[0].is_average else seen[-1],
+            atol=1e-5,
+        )
+        finish(other := new_trial([Fixed(epochs)]))
+        losses = [other.learner.validate(model, other.train)["val_loss"] for model in (mean, other.copy)]
+        assert outcomes[0].is_average == (losses[0] < losses[1])
+        returned.add(outcomes[0].is_average)
+    assert returned == {True, False}
+
+
+def test_churn_is_one_from_the_classes_shares_to_sure_right_answers():
+    targets = torch.tensor([0, 0, 0, 1, 2])
+    oracle, examples = torch.nn.Linear(3, 3), Examples.held(torch.eye(3)[targets], targets)
+    oracle.load_state_dict({"weight": 100 * torch.eye(3), "bias": torch.zeros(3)})
+    average = Average(oracle, examples, 0, 0, Hardware(torch.device("cpu")))
+    assert [average.add(oracle), average.add(oracle)] == pytest.approx([1, 0])
+
+
+def test_settled_reads_no_validation_data(new_trial):
+    splits, rule = new_trial.splits, RULES[-1]
+    targets = splits.targets.copy()
+    targets[splits.rows["val"]] = np.roll(targets[splits.rows["val"]], 1)
+    shuffled, original = finish(new_trial([rule], splits=replace(splits, targets=targets))), finish(new_trial([rule]))
+    assert (original[rule].stop_reason, rule.needs_validation) == ("settled", False)
+    assert essence(shuffled[rule])[-1] == essence(original[rule])[-1]
+
+
+def test_a_retry_still_shows_where_a_finished_rule_fires(new_trial):
+    rule, retry = RULES[-1], new_trial([RULES[-1], Fixed(20)])
+    retry.watching = [Fixed(20)]
+    history = finish(retry)[Fixed(20)].history
+    assert rule.stop_epoch(history) == len(finish(new_trial([rule]))[rule].history) - 1
+    assert np.isnan(history[-1].churn)
 
 
 def test_measuring_never_touches_training(new_trial):
@@ -115,7 +169,7 @@ def test_the_test_labels_change_nothing(new_trial):
 
 
 def test_a_finished_trial_gives_its_memory_back_without_waiting_for_the_garbage_collector(new_trial):
-    finish(new_trial([Fixed(1)]))  # the first in a process is held by the frames of PyTorch's lazy imports
+    finish(new_trial([Fixed(1)], "resnet18"))  # the first in a process is held by the frames of PyTorch's lazy imports
     gc.disable()
     try:
         trial = new_trial([Fixed(2)], "resnet18")

@@ -10,7 +10,7 @@ from torchvision.transforms import RandomResizedCrop
 
 from raytrain.models.architectures import Shape
 from raytrain.models.member import Member
-from raytrain.stopping import Epoch, Fixed
+from raytrain.stopping import Epoch, Fixed, Settled
 from raytrain.training.augmentation import augmented
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
@@ -106,6 +106,17 @@ def test_a_member_continued_from_its_state_ends_as_an_uninterrupted_one(new_trai
     continued.resume(torch.load(io.BytesIO(file.getvalue())))
     assert len(list(continued.epochs())) == 7 - after
     np.testing.assert_equal(continued.finish(), whole.finish())
+
+
+def test_settled_ends_stage_two_at_the_same_epoch_after_an_interruption(new_training):
+    settings = {"stopper": Settled(), "finetune_epochs": 60, "finetune_learning_rate": 0.003}
+    whole, continued, file = new_training(**settings), new_training(**settings), io.BytesIO()
+    for count, _ in enumerate(whole.epochs(), start=1):
+        if count == 6:
+            torch.save(whole.state_dict(), file)
+    continued.resume(torch.load(io.BytesIO(file.getvalue())))
+    assert whole.stop_reason(2) == "settled"
+    assert [epoch.churn for epoch in continued.epochs()] == [epoch.churn for epoch in whole.histories[2][3:]]
 
 
 def accuracies(values):

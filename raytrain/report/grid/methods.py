@@ -6,7 +6,7 @@ from raytrain.data.notes import count
 from raytrain.report.calibration import calibration_methods
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, resampled_unit
 from raytrain.report.wording import METRIC_NAMES, listed, margin_in_points, sentences, when
-from raytrain.stopping import Entropy, Fixed, Patience, Rule
+from raytrain.stopping import Entropy, Fixed, Patience, Rule, Settled
 from raytrain.store import RunFolder
 from raytrain.store.records import TrialRecord
 
@@ -82,6 +82,13 @@ def _describe_rule(rule: Rule) -> str:
             return (
                 f"The entropy rule stopped, from epoch {rule.min_epochs} on, once the Shannon entropy of the first "
                 f"fully connected layer's weights changed in an epoch by less than δ = {_describe_delta(rule)}."
+            )
+        case Settled():
+            return (
+                "The settled rule, which is raytrain's own, kept a running mean of the weights. It stopped once the "
+                "training loss had halved or levelled off, and that mean's probabilities for a sample of training "
+                f"images moved by less than {rule.churn:g} of the distance from the classes' shares to the labels, on "
+                "average over three epochs. It returned the mean or the last weights, whichever fitted that better."
             )
         case Fixed():
             return f"The fixed rule stopped after {count(rule.epochs, 'epoch')}."
