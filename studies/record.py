@@ -2,8 +2,8 @@
 
     python -m studies.record DATA OUT.parquet [--config FILE] [--set KEY=VALUE]... [--processes 2]
 
-Beside the last weights it scores some running means of them. `churn` is how far the probabilities for a sample of
-training images moved in the epoch.
+It scores the last weights and their running mean, on the test split and on a sample of training images. To choose a
+rule this way, give it DATA without the images that will finally test it.
 """
 
 import argparse
@@ -13,49 +13,29 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch.nn.functional import cross_entropy
 
 from raytrain.config import load_settings
 from raytrain.config.loading import parse_assignments
 from raytrain.config.plan import plan_trials
 from raytrain.data import load_dataset
-from raytrain.training.batchnorm import recompute_statistics
-from raytrain.training.examples import Splits
+from raytrain.orchestration.cluster import splits_of
+from raytrain.stopping import Settled
 from raytrain.training.hardware import Hardware, dedicate_process
-from raytrain.training.loop import compute_outputs, snapshot
 from raytrain.training.trial import Trial
-
-PROBE_IMAGES = 128
-NEWEST_SHARE = {
-    "last": lambda epoch: 1.0,
-    "linear": lambda epoch: 2 / (epoch + 1),  # weighs each epoch by its number
-    "cubic": lambda epoch: 4 / (epoch + 3),
-}
 
 
 def record(cell, settings, splits, pixels):
     hardware = Hardware.choose("cuda" if torch.cuda.is_available() else "cpu", settings.precision)
     dedicate_process(threads=1)
-    trial = Trial(cell, [], settings.grid, splits, pixels, hardware)
-    probe, test = trial.train.sample(PROBE_IMAGES, cell.seed), trial.held_out["test"]
-    means, before = {name: snapshot(trial.model) for name in NEWEST_SHARE}, {}
-    rows = [vars(trial.history[0]) | {"train_loss": trial.learner.prior_loss}]
+    trial = Trial(cell, [Settled(churn=0)], settings.grid, splits, pixels, hardware)  # which never fires
+    sample, test, rows = trial.average.sample, trial.held_out["test"], [vars(trial.history[0])]
+    trial.watching = []
     while not trial.is_over:
         trial.train_epoch()
-        row = vars(trial.history[-1]).copy()
-        for name, mean in means.items():
-            if name != "last":
-                for key, tensor in trial.model.named_parameters():
-                    mean[key].lerp_(tensor.detach(), NEWEST_SHARE[name](row["epoch"]))
-                trial.copy.load_state_dict(mean)
-                recompute_statistics(trial.copy, trial.batchnorm_sample, hardware)
-            logits, answers = (compute_outputs(trial.copy, images, hardware) for images in (probe, test))
-            now = logits.softmax(dim=1)
-            row[f"{name}_accuracy"] = float((answers.argmax(dim=1) == test.targets.cpu()).float().mean())
-            row[f"{name}_probe_loss"] = float(cross_entropy(logits, probe.targets.cpu()))
-            row[f"{name}_churn"] = float((now - before.get(name, now.mean(dim=0))).abs().sum(dim=1).mean() / 2)
-            before[name] = now
-        rows.append(row)
+        rows.append(vars(trial.history[-1]).copy())
+        for name, model in {"last": trial.copy, "averaged": trial.average.model}.items():
+            rows[-1][f"{name}_accuracy"] = trial.learner.validate(model, test)["val_accuracy"]
+            rows[-1][f"{name}_sample_loss"] = trial.learner.validate(model, sample)["val_loss"]
     return pd.DataFrame(rows).assign(**vars(cell))
 
 
@@ -69,8 +49,7 @@ def main():
     arguments = parser.parse_args()
     settings = load_settings("grid", arguments.config, parse_assignments(arguments.set))
     dataset = load_dataset(arguments.data, settings.data, seed=settings.seed)
-    rows = {split: dataset.rows(split) for split in ("train", "val", "test")}
-    splits, pixels = Splits(rows, dataset.targets(), len(dataset.classes)), dataset.pixels[settings.image_size]
+    splits, pixels = splits_of(dataset, fold=0), dataset.pixels[settings.image_size]
     cells, tables = [trial.cell for trial in plan_trials(settings)], []
     with get_context("spawn").Pool(arguments.processes) as pool:
         for table in pool.imap_unordered(partial(record, settings=settings, splits=splits, pixels=pixels), cells):

@@ -1,8 +1,8 @@
 """Judge stopping rules that read no validation data against patience, on recorded trajectories.
 
-python -m studies.replay studies/oct_trajectories.parquet
+    python -m studies.replay studies/oct_trajectories.parquet
 
-Trials that died are left out. Each candidate says, for every epoch, whether it would stop there.
+Trials that died are left out.
 """
 
 import argparse
@@ -10,65 +10,61 @@ import argparse
 import numpy as np
 import pandas as pd
 
-from raytrain.stopping import Entropy, Epoch, Patience
+from raytrain.stopping import Entropy, Epoch, Patience, Settled
 
-FIRST_EPOCH = Entropy.min_epochs
 CELL = ["study", "architecture", "learning_rate", "seed"]
 
 
-def loss_share(trial):
-    """The lowest training loss so far, as a share of the loss of answering the classes' shares."""
-    return trial.train_loss.cummin() / trial.train_loss[0]
-
-
-def loss_is_flat(trial, epochs, share):
-    level = loss_share(trial)
-    return level.shift(epochs, fill_value=1) - level < share * (1 - level)
-
-
-def has_subsided(changes, share):
-    return changes.rolling(3, min_periods=1).mean() < share * changes.cummax()
-
-
-def answers_are_still(trial, churn):
-    return (trial.cubic_churn.rolling(3, min_periods=1).mean() < churn) & (loss_share(trial) < 0.5)
-
-
 def history_of(trial):
-    return [Epoch(row.epoch, val_loss=row.val_loss, entropy=row.entropy) for row in trial.itertuples()]
+    return [Epoch(**row) for row in trial[["epoch", "val_loss", "entropy", "loss_share", "churn"]].to_dict("records")]
 
 
-CANDIDATES = {
-    "entropy": lambda trial: trial.epoch == Entropy().stop_epoch(history_of(trial)),
-    "loss below 30%": lambda trial: loss_share(trial) < 0.3,
-    "loss flat for 3": lambda trial: loss_is_flat(trial, 3, 0.1),
-    "loss flat for 5": lambda trial: loss_is_flat(trial, 5, 0.1),
-    "entropy and loss flat": lambda trial: has_subsided(trial.entropy.diff().abs(), 0.5) & loss_is_flat(trial, 3, 0.1),
-    "answers move under 3%": lambda trial: answers_are_still(trial, 0.03),
-    "answers move under 2%": lambda trial: answers_are_still(trial, 0.02),
-    "answers move under 1.5%": lambda trial: answers_are_still(trial, 0.015),
+def first(trial, is_met):
+    return min(trial.epoch[is_met & (trial.epoch >= Entropy.min_epochs)], default=None)
+
+
+def loss_is_flat(trial, epochs):
+    lowest = trial.loss_share.cummin()
+    return lowest.shift(epochs, fill_value=1) - lowest < 0.1 * (1 - lowest)
+
+
+def entropy_is_flat(trial):
+    changes = trial.entropy.diff().abs()
+    return changes.rolling(3, min_periods=1).mean() < 0.5 * changes.cummax()
+
+
+RULES = [
+    *(Entropy(ratio=ratio) for ratio in (0.3, 0.1, 0.03, 0.01)),
+    *(Entropy(initial_fraction=fraction) for fraction in (0.01, 0.001)),
+    *(Settled(churn) for churn in (0.02, 0.03, 0.04)),
+]
+CANDIDATES = {rule.describe(): lambda trial, rule=rule: rule.stop_epoch(history_of(trial)) for rule in RULES} | {
+    "loss below 30%": lambda trial: first(trial, trial.loss_share < 0.3),
+    "loss flat for 3": lambda trial: first(trial, loss_is_flat(trial, 3)),
+    "loss flat for 5": lambda trial: first(trial, loss_is_flat(trial, 5)),
+    "entropy and loss flat": lambda trial: first(trial, entropy_is_flat(trial) & loss_is_flat(trial, 3)),
 }
 
 
-def judge(trials, stops_here):
-    rows = []
-    for trial in trials:
-        history, last = history_of(trial), trial.epoch.max()
-        patient = Patience().stop_epoch(history) or last
-        baseline = trial.last_accuracy[Patience().selected_epoch(history[: patient + 1])]
-        stop = min(trial.epoch[stops_here(trial) & (trial.epoch >= FIRST_EPOCH)], default=last)
-        changes = {name: trial[f"{name}_accuracy"][stop] - baseline for name in ("last", "cubic")}
-        rows.append(
-            {"architecture": trial.architecture[0], "stop": stop, "patient": patient, "base": baseline} | changes
-        )
-    table = pd.DataFrame(rows)
+def outcome(trial, stop_epoch):
+    history, cap = history_of(trial), trial.epoch.max()
+    patient = Patience().stop_epoch(history) or cap
+    baseline = trial.last_accuracy[Patience().selected_epoch(history[: patient + 1])]
+    end = trial.loc[stop_epoch(trial) or cap]
+    better = end.averaged_accuracy if end.averaged_sample_loss < end.last_sample_loss else end.last_accuracy
+    changes = {"last": end.last_accuracy - baseline, "better": better - baseline}
+    return {"architecture": end.architecture, "stop": end.epoch, "patient": patient, "baseline": baseline} | changes
+
+
+def judge(trials, stop_epoch):
+    table = pd.DataFrame(outcome(trial, stop_epoch) for trial in trials)
     budget = np.mean([trial.last_accuracy[round(table.stop.mean())] for trial in trials])
     return {
         "epochs saved": 1 - table.stop.mean() / table.patient.mean(),
         "last weights": table["last"].mean(),
-        "worst network": table.groupby("architecture")["last"].mean().min(),
-        "averaged weights": table.cubic.mean(),
-        "fixed budget": budget - table.base.mean(),
+        "or their mean": table.better.mean(),
+        "then the worst network": table.groupby("architecture").better.mean().min(),
+        "fixed budget": budget - table.baseline.mean(),
     }
 
 
