@@ -3,5 +3,3 @@ data:
   image_size: 160
 ensemble:
   members: [densenet121.tv_in1k, resnet50.tv_in1k, resnet34.tv_in1k, resnet18.tv_in1k]
-  feature_views: 3
-  finetune_epochs: 6

@@ -2,5 +2,5 @@
 grid:
   architectures: [aoctnet, retinet, resnet18]
   learning_rates: [0.001, 0.002, 0.004]
-  stoppers: [patience, entropy]
+  stoppers: [patience, entropy, settled]
   max_epochs: 40

@@ -18,15 +18,14 @@ DATA = {"image_size": 32, "near_copies": "list"}  # at 8×8 pixels, different di
 GRID = {
     "architectures": ["aoctnet", "retinet"],
     "learning_rates": [0.001, 0.002, 0.004],
-    "stoppers": ["patience", "entropy"],
+    "stoppers": ["patience", "entropy", "settled"],
     "max_epochs": 25,
 }
 ENSEMBLE = {
     "members": ["resnet18.tv_in1k", "mobilenetv3_small_100.lamb_in1k"],
     "head_epochs": 10,
     "finetune_epochs": 3,
-    "feature_views": 2,
-    "augmentation": {"min_crop_area": 0.85, "horizontal_flip": False},
+    "augmentation": {"horizontal_flip": False},
 }
 
 

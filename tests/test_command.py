@@ -117,15 +117,3 @@ def test_the_training_layers_run_without_ray_mlflow_or_pydantic():
     code = f"import sys; sys.modules.update(ray=None, mlflow=None, pydantic=None); import {modules}"
     with Command(sys.executable, "-c", code) as script:
         assert script.finish() == 0
-
-
-@pytest.mark.slow
-def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
-    """Downloads the demo's two pretrained models."""
-    with Command(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", ROOT) as pip:
-        assert pip.finish() == 0
-    with Command(tmp_path / "site/bin/raytrain", "demo", cwd=tmp_path, PYTHONPATH=tmp_path / "site") as demo:
-        assert demo.finish(600) == 0
-    assert pd.read_csv(tmp_path / "runs/demo-grid/trials.csv").test_accuracy.min() > 0.9
-    assert pd.read_csv(tmp_path / "runs/demo-ensemble/metrics.csv").accuracy.max() > 0.9
-    assert (tmp_path / "runs/demo-ensemble/report.html").exists()

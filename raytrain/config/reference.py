@@ -38,14 +38,22 @@ class Key:
 
 def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator[Key]:
     """The leaves below `section`, an instance of the schema, whose settings-file form is `written`."""
-    schema = adapter(section.__class__).json_schema()
-    properties = schema["$defs"][type(section).__name__]["properties"]
+    descriptions = _descriptions(type(section))
     for name, default in written.items():
         value = getattr(section, name)
         if is_dataclass(value) or isinstance(value, BaseModel):
             yield from keys_of(value, default, f"{prefix}{name}.")
         else:
-            yield Key(prefix + name, default, " ".join(properties[name].get("description", "").split()))
+            yield Key(prefix + name, default, " ".join(descriptions.get(name, "").split()))
+
+
+def _descriptions(section: type) -> dict[str, str]:
+    """pydantic reads only a dataclass's own docstrings, so each ancestor is asked too."""
+    described = {}
+    for kind in [*filter(is_dataclass, reversed(section.__mro__[1:])), section]:
+        properties = adapter(kind).json_schema()["$defs"][kind.__name__]["properties"]
+        described |= {name: own["description"] for name, own in properties.items() if "description" in own}
+    return described
 
 
 def known_keys() -> list[str]:

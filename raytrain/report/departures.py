@@ -11,7 +11,9 @@ from raytrain.config.plan import paper_finetune_epochs, plan_members
 from raytrain.config.schema import PAPER_ARCHITECTURES, PAPER_LEARNING_RATES, PAPER_MEMBERS
 from raytrain.report.document import Table
 from raytrain.stopping import Entropy, Patience
+from raytrain.training.recipes import RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM
 
+USUAL_RATES = f"{RATE_WITH_BATCHNORM:g} ({RATE_WITHOUT_BATCHNORM:g} for a backbone without BatchNorm)"
 BOTH_PAPERS = {
     "precision": "fp32",
     "selection_metric": "accuracy",
@@ -61,6 +63,7 @@ def _of_members(settings: Settings) -> Iterator[tuple[str, str, str]]:
     planned = [member for member in plan_members(settings) if member.fold == 0]
     for member, written in zip(planned, settings.ensemble.members, strict=True):
         own, its_own = dict(flatten(member.written())), dict(flatten(written.own))
+        own["finetune_learning_rate"] = own["finetune_learning_rate"] or USUAL_RATES
         for key, value in (PAPER_RECIPE | {"finetune_epochs": paper_finetune_epochs(member.architecture)}).items():
             if own[key] != value:
                 yield (

@@ -52,7 +52,10 @@ def check_settings(folder: RunFolder, job: Job, settings: Settings, grid: GridOr
         other = ", which is not the run given to --from-grid" if own and grid else ""
         raise InputError(f"{folder.path} holds an ensemble of {members}{other}. Give another folder with --out.")
     elif _holds_work(folder) and (changed := _changes(folder, job, settings)):
-        raise InputError(f"{folder.path} was trained under other settings: {'; '.join(changed)}. {REMEDY}")
+        raise InputError(
+            f"{folder.path} was trained under other settings: {'; '.join(changed)}. "
+            f"Continue it with --config {folder.path / 'config.yaml'}, or give another folder with --out."
+        )
     elif taken := [name for name in _tables_beyond(settings, folder.settings) if (folder.path / name).exists()]:
         raise InputError(f"{folder.path / taken[0]} is not the run's own, which would replace it. Rename it first.")
 

@@ -12,10 +12,14 @@ from raytrain.training.hardware import Hardware
 BATCH = 64
 
 
+def batchnorm_layers(model: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+
+
 @torch.no_grad()
 def recompute_statistics(model: nn.Module, sample: Examples, hardware: Hardware) -> None:
     """Replace `model`'s statistics with their mean over `sample`. Give it a copy of the model that is training."""
-    layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+    layers = batchnorm_layers(model)
     if not layers or len(sample) < 2:
         return
     model.eval()

@@ -11,6 +11,9 @@ Optimizer = Literal["adam", "adamw", "sgd"]
 Schedule = Literal["plateau", "cosine"]
 TrainedOn = Literal["train", "train+val"]
 
+RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM = 3e-4, 1e-4
+"""Of stage 2. Without BatchNorm, the higher rate undoes much of the pretraining."""
+
 
 def derive_seed(*parts: object) -> int:
     """A seed that depends on `parts` alone, and so not on the order in which work is done."""
@@ -56,7 +59,7 @@ class Cell:
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    min_crop_area: float = field(default=0.6, metadata={"gt": 0, "le": 1})
+    min_crop_area: float = field(default=0.9, metadata={"gt": 0, "le": 1})
     """The smallest share of an image that a random crop keeps. The paper's 0.08 can cut a lesion out; 1 turns cropping
     off."""
     horizontal_flip: bool = True
@@ -77,13 +80,14 @@ class MemberRecipe(Recipe):
     """Epochs of stage 1, which trains the head on frozen features."""
     head_learning_rate: float = field(default=1e-3, metadata={"gt": 0})
     """The first rate of stage 1."""
-    finetune_epochs: int | None = field(default=None, metadata={"ge": 0})
-    """Epochs of stage 2, which trains all layers. Unless set: 20, and 30 for Inception."""
-    finetune_learning_rate: float = field(default=1e-4, metadata={"gt": 0})
-    """The first rate of stage 2."""
-    schedule: Schedule = "plateau"
-    """`plateau` divides the rate by 10 after 10 epochs without a better validation score; `cosine` anneals it."""
-    feature_views: int = field(default=5, metadata={"ge": 1})
+    finetune_epochs: int | None = field(default=6, metadata={"ge": 0})
+    """Epochs of stage 2, which trains all layers. `null` is the paper's 20, and its 30 for Inception."""
+    finetune_learning_rate: float | None = field(default=None, metadata={"gt": 0})
+    """The first rate of stage 2. Unless set: 0.0003 for a backbone with BatchNorm, else the paper's 0.0001."""
+    schedule: Schedule = "cosine"
+    """`cosine` anneals the rate over each stage. `plateau`, the paper's way, divides it by 10 after 10 epochs without a
+    better validation score."""
+    feature_views: int = field(default=2, metadata={"ge": 1})
     """Augmented views per image whose features stage 1 reuses. As many as `head_epochs`, the paper's way, gives fresh
     views every epoch."""
     augmentation: Augmentation = Augmentation()

@@ -41,7 +41,8 @@ def fit_stack(
     neuron.load_state_dict(
         {"weight": torch.eye(outputs).repeat(1, len(members)) / len(members), "bias": torch.zeros(outputs)}
     )
-    learner = Learner(neuron, recipe, train_examples.targets.bincount(), Hardware(torch.device("cpu")))
+    counts = train_examples.targets.bincount(minlength=max(2, outputs)).clamp(min=1)  # a sample may lack a rare class
+    learner = Learner(neuron, recipe, counts, Hardware(torch.device("cpu")))
     history, best = [Epoch(0, **learner.validate(neuron, val_examples))], snapshot(neuron)
     for epoch in range(1, epochs + 1):
         signals = learner.train_epoch(train_examples, learning_rate, derive_seed(seed, "stack", epoch))

@@ -15,10 +15,11 @@ from raytrain.stopping import Epoch
 from raytrain.stopping.weight_entropy import WeightEntropy
 from raytrain.training.augmentation import augmented
 from raytrain.training.averaging import Average
+from raytrain.training.batchnorm import batchnorm_layers
 from raytrain.training.examples import Examples, Splits
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
-from raytrain.training.recipes import MemberRecipe, derive_seed
+from raytrain.training.recipes import RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM, MemberRecipe, derive_seed
 from raytrain.training.schedule import best_epoch, cosine_rate, plateau_rate
 from raytrain.training.team import SOLO, Team
 
@@ -88,7 +89,8 @@ class TwoStages:
             self._average = Average(self.model, self.plain["train"], 0, self.seed, self.hardware)
             if saved := self._saved.get("average"):
                 self._average.load_state_dict(saved)
-        rate = self.recipe.finetune_learning_rate
+        usual_rate = RATE_WITH_BATCHNORM if batchnorm_layers(self.model.backbone) else RATE_WITHOUT_BATCHNORM
+        rate = self.recipe.finetune_learning_rate or usual_rate
         yield from self._stage(2, self.model, self.hardware, examples, self.plain["val"], rate, epochs)
 
     def _stage(
@@ -143,13 +145,16 @@ class TwoStages:
         return Examples.held(compute_outputs(self.model.backbone, examples, self.hardware, self.team), examples.targets)
 
     def finish(self) -> tuple[int, dict[str, np.ndarray]]:
-        """Put the best checkpoint into the model. Returns its epoch, and its fp32 logits by split."""
+        """Put the best checkpoint into the model. Returns its epoch and its logits by split, the held-out in fp32."""
         best = best_epoch(self.histories[self.last_stage], self.metric)
         if best is None:
             raise FloatingPointError("the loss was not finite from the first epoch on; lower the learning rate")
         (self.model if self.last_stage == 2 else self.model.head).load_state_dict(self.best)
+        hardware = dict.fromkeys(self.plain, self.hardware.exact) | {
+            "train": self.hardware
+        }  # only the stack reads those
         return best.epoch, {
-            split: compute_outputs(self.model, examples, self.hardware.exact, self.team).numpy()
+            split: compute_outputs(self.model, examples, hardware[split], self.team).numpy()
             for split, examples in self.plain.items()
         }
 

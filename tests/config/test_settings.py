@@ -124,7 +124,8 @@ def test_inception_trains_longer_unless_the_epochs_are_set():
     def epochs(*assignments):
         return [member.recipe.finetune_epochs for member in plan_members(from_set(*assignments, job="ensemble"))]
 
-    assert epochs() == [20, 20, 20, 20, 20, 30]
+    assert epochs() == [6] * 6
+    assert epochs("ensemble.finetune_epochs=null") == [20, 20, 20, 20, 20, 30]
     assert epochs("ensemble.finetune_epochs=20") == [20] * 6
 
 
@@ -139,3 +140,4 @@ def test_a_members_own_settings_go_over_the_shared_ones():
 
 def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == page(), "run `make docs`"
+    assert "|  |\n" not in page(), "every setting needs a docstring"

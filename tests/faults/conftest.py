@@ -30,6 +30,7 @@ def undisturbed(job, data, config, worker, folder):
 @pytest.fixture(scope="session")
 def grid(scans, tmp_path_factory):
     stoppers = [{"rule": "fixed", "epochs": 10}, "entropy", {"rule": "patience", "patience": 2}]
+    stoppers.append({"rule": "settled", "churn": 0.1})
     config = grid_config(architectures=[SLOW], learning_rates=[0.003, 0.01, 0.03], stoppers=stoppers, max_epochs=10)
     return undisturbed("grid", scans, config, r"ray::\w+Trainable", tmp_path_factory.mktemp("grid"))
 

@@ -28,13 +28,13 @@ def new_training(tmp_path):
     splits = write_cache(tmp_path / "32.npy", num_classes=2)
     write_cache(tmp_path / "37.npy", num_classes=2, size=37)
 
-    def make(**settings):
+    def make(name="test_resnet", **settings):
         torch.manual_seed(0)
         recipe = MemberRecipe(
             **{"head_epochs": 4, "finetune_epochs": 3, "feature_views": 2, "batch_size": 16} | settings
         )
         images = MemberImages(splits, tmp_path / "32.npy", tmp_path / "37.npy")
-        return TwoStages(Member("test_resnet", Shape(2, 1, 32)), recipe, images, "accuracy", 5, CPU)
+        return TwoStages(Member(name, Shape(2, 1, 32)), recipe, images, "accuracy", 5, CPU)
 
     return make
 
@@ -89,6 +89,14 @@ def test_the_best_validation_checkpoint_of_stage_two_is_kept(new_training):
     assert selected == number
     torch.testing.assert_close(training.model.state_dict(), state, atol=0, rtol=0)
     assert np.mean((logits["val"][:, 0] > 0) == training.plain["val"].targets.numpy()) == accuracy
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "rate"), [("test_resnet", None, 3e-4), ("test_convnext", None, 1e-4), ("test_convnext", 0.5, 0.5)]
+)
+def test_stage_two_starts_slower_without_batchnorm_unless_a_rate_is_given(new_training, name, given, rate):
+    training = new_training(name, head_epochs=0, finetune_learning_rate=given)
+    assert next(training.epochs()).learning_rate == rate
 
 
 def test_a_rule_ends_stage_two_and_not_stage_one(new_training):

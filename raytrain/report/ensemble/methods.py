@@ -4,6 +4,7 @@ from raytrain.config.plan import plan_members
 from raytrain.config.schema import RecipeSettings, Settings
 from raytrain.data.notes import count
 from raytrain.report.calibration import calibration_methods
+from raytrain.report.departures import USUAL_RATES
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, has_patients
 from raytrain.report.wording import METRIC_NAMES, listed, sentences, when
 from raytrain.stopping import Entropy
@@ -64,6 +65,7 @@ def _describe_fine_tuning(settings: Settings, metric: str) -> str:
 
 def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
     augmentation = recipe.augmentation
+    rate = f"{recipe.finetune_learning_rate:g}" if recipe.finetune_learning_rate else USUAL_RATES
     stages = [
         when(
             recipe.head_epochs,
@@ -72,7 +74,7 @@ def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
         ),
         when(
             recipe.finetune_epochs,
-            f"all layers for {count(recipe.finetune_epochs or 0, 'epoch')} from {recipe.finetune_learning_rate:g}",
+            f"all layers for {count(recipe.finetune_epochs or 0, 'epoch')} from {rate}",
         ),
     ]
     changes = [
