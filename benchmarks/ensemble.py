@@ -14,6 +14,8 @@ from safetensors.torch import save_file
 from benchmarks.side_by_side import compare, parser_for, run_baseline, run_raytrain, split_folders
 from raytrain.models.pretrained import fetch_weights
 
+BASELINES_RECIPE = {"schedule": "plateau", "finetune_learning_rate": 1e-4, "augmentation": {"min_crop_area": 0.6}}
+
 
 def weights_file(name, scratch, is_random):
     if not is_random:
@@ -32,7 +34,7 @@ def run_all(arguments, seed, scratch):
         "seed": seed,
         "precision": arguments.precision,
         "data": {"image_size": arguments.image_size},
-        "ensemble": {"members": members} | epochs,
+        "ensemble": {"members": members} | BASELINES_RECIPE | epochs,
     }
     timing, run = run_raytrain("ensemble", arguments.data, settings, scratch)
     yield "raytrain", timing, pd.read_csv(run / "metrics.csv").set_index(["model", "split"]).accuracy["stacked", "test"]

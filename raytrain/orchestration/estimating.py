@@ -30,8 +30,8 @@ SLACK = np.array([0.75, 1.5])
 """A few steps alone on the machine do not run quite as thousands do, beside other workers."""
 STARTING_SECONDS, TRIAL_SECONDS, MEMBER_SECONDS = np.array([10, 40]), np.array([0.1, 1]), np.array([5, 20])
 REPORT_BYTES, EPOCH_BYTES = np.array([0, 20e6]), 2000
-WORKING_COPIES = 8
-"""Of the weights, at most, on disk for a unit in training: two checkpoints, with the optimizer's state and the best."""
+WORKING_COPIES = 10
+"""Of the weights, at most, on disk for a running unit: two checkpoints, with the optimizer's state, best and mean."""
 
 
 @dataclass(frozen=True)

@@ -180,14 +180,14 @@ def _epochs(records: list[TrialRecord]) -> pd.DataFrame:
     longest = {record.cell: record.history for record in records}
     for record in records:
         longest[record.cell] = max(longest[record.cell], record.history, key=len)
-    churn = {  # a longer history lacks it, if it is from a command without the rule that reads it
-        (record.cell, epoch.epoch): epoch.churn
+    settling = {  # a longer history may lack these, if it is from a command without the rule that reads them
+        (record.cell, epoch.epoch): {"churn": epoch.churn, "loss_share": epoch.loss_share}
         for record in records
         if record.rule.needs_average
         for epoch in record.history
     }
     rows = [
-        vars(epoch) | vars(cell) | {"trial_id": trial_id(cell), "churn": churn.get((cell, epoch.epoch), nan)}
+        vars(epoch) | vars(cell) | {"trial_id": trial_id(cell)} | settling.get((cell, epoch.epoch), {"churn": nan})
         for cell, history in longest.items()
         for epoch in history
     ]

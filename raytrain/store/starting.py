@@ -54,7 +54,7 @@ def check_settings(folder: RunFolder, job: Job, settings: Settings, grid: GridOr
     elif _holds_work(folder) and (changed := _changes(folder, job, settings)):
         raise InputError(
             f"{folder.path} was trained under other settings: {'; '.join(changed)}. "
-            f"Continue it with --config {folder.path / 'config.yaml'}, or give another folder with --out."
+            f"Its own are in its config.yaml. {REMEDY}"
         )
     elif taken := [name for name in _tables_beyond(settings, folder.settings) if (folder.path / name).exists()]:
         raise InputError(f"{folder.path / taken[0]} is not the run's own, which would replace it. Rename it first.")

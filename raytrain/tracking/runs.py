@@ -28,6 +28,7 @@ SHARED_FILES = {
     "grid": ("trials.csv", "epochs.csv", "comparison.csv", "pooled.csv", "calibration.csv", "report.html"),
     "ensemble": ("members.csv", "epochs.csv", "metrics.csv", "pooled.csv", "calibration.csv", "report.html"),
 }
+OUTCOME_TAGS = ("status", "stop_reason", "averaged", "device", "precision")
 STATUSES = {"ok": "FINISHED", "collapsed": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
 
 
@@ -86,7 +87,7 @@ def finished_trial_run(record: TrialRecord, label: str) -> MirroredRun:
     return replace(
         run,
         status=STATUSES[record.status],
-        tags={**run.tags, **{name: getattr(record, name) for name in ("status", "stop_reason", "device", "precision")}},
+        tags={**run.tags, **{name: getattr(record, name) for name in OUTCOME_TAGS}},
         metrics=_final(record.scores)
         | {
             "epochs": record.history[-1].epoch,

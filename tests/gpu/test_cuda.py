@@ -136,7 +136,7 @@ def test_a_trial_fits_the_memory_that_its_share_of_a_card_is_chosen_for(tmp_path
 def test_a_member_trains_in_both_stages(tmp_path, name, replays):
     splits = write_cache(tmp_path / "96.npy", 160, num_classes=2, size=96)
     write_cache(tmp_path / "110.npy", 160, num_classes=2, size=110)
-    recipe = MemberRecipe(head_epochs=2, finetune_epochs=3, batch_size=16)
+    recipe = MemberRecipe(head_epochs=2, finetune_epochs=3, batch_size=16, schedule="plateau")
     images = MemberImages(splits, tmp_path / "96.npy", tmp_path / "110.npy")
     torch.manual_seed(0)
     training = TwoStages(Member(name, Shape(2, 1, 96)), recipe, images, "accuracy", 0, Hardware.choose("cuda"))

@@ -118,6 +118,20 @@ def test_a_grid_grown_piece_by_piece_equals_one_run_at_once(grid, scans, tmp_pat
     assert_mirrored(store_of(whole.folder), whole.folder)
 
 
+def test_settled_ends_its_trial_and_its_kept_weights_predict_what_was_recorded(grid, copy, scans):
+    rule = {"rule": "settled", "churn": 0.15}
+    result = raytrain.run_grid(scans, grid_config(stoppers=[rule]), out=copy)
+    rows, folder = result.trials[result.trials.stopper == "settled"], RunFolder.open(copy)
+    assert set(rows.stop_reason) == {"settled"}
+    for row in rows.itertuples():
+        churn = result.epochs[result.epochs.trial_id == row.trial_id].set_index("epoch").churn.dropna()
+        assert list(churn.index) == list(range(1, row.epochs + 1))
+        assert churn.tail(3).mean() < rule["churn"]
+    predicted = raytrain.load_model(copy, f"{TINY}/settled").predict([scans / p for p in folder.images_in("test").path])
+    recorded = folder.outputs(rows.record[rows.weights_kept].item())["test"]
+    np.testing.assert_allclose(predicted.filter(like="p_"), recorded, atol=1e-5)
+
+
 def test_asking_for_less_loses_nothing(grid, copy, scans):
     fewer = raytrain.run_grid(scans, grid_config(learning_rates=[0.003]), out=copy)
     assert sorted(fewer.trials.record) == sorted(grid.trials.record)
