@@ -49,7 +49,7 @@ def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator
 
 def _descriptions(section: type) -> dict[str, str]:
     """pydantic reads only a dataclass's own docstrings, so each ancestor is asked too."""
-    described = {}
+    described: dict[str, str] = {}
     for kind in [*filter(is_dataclass, reversed(section.__mro__[1:])), section]:
         properties = adapter(kind).json_schema()["$defs"][kind.__name__]["properties"]
         described |= {name: own["description"] for name, own in properties.items() if "description" in own}
