@@ -88,7 +88,7 @@ def test_a_malformed_file_is_refused_with_the_cause(tmp_path, text, message):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_experiment_loads_and_survives_being_written(path):
-    job = "grid" if path.stem.startswith("oct") else "ensemble"
+    job = "grid" if "\ngrid:" in path.read_text(encoding="utf-8") else "ensemble"
     settings = load_settings(job, path)
     assert load_settings(job, settings.written(job)) == settings
 
