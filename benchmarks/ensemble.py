@@ -2,7 +2,7 @@
 
     python -m benchmarks.ensemble DATA [--members NAME...] [--image-size 224] [--epochs 30 20 15]
 
-The accuracy is the stacked model's.
+Beyond the epochs, raytrain keeps its defaults, and the baselines have the paper's rates. The accuracy is the stack's.
 """
 
 from functools import partial
@@ -13,8 +13,6 @@ from safetensors.torch import save_file
 
 from benchmarks.side_by_side import compare, parser_for, run_baseline, run_raytrain, split_folders
 from raytrain.models.pretrained import fetch_weights
-
-BASELINES_RECIPE = {"schedule": "plateau", "finetune_learning_rate": 1e-4, "augmentation": {"min_crop_area": 0.6}}
 
 
 def weights_file(name, scratch, is_random):
@@ -34,7 +32,7 @@ def run_all(arguments, seed, scratch):
         "seed": seed,
         "precision": arguments.precision,
         "data": {"image_size": arguments.image_size},
-        "ensemble": {"members": members} | BASELINES_RECIPE | epochs,
+        "ensemble": {"members": members} | epochs,
     }
     timing, run = run_raytrain("ensemble", arguments.data, settings, scratch)
     yield "raytrain", timing, pd.read_csv(run / "metrics.csv").set_index(["model", "split"]).accuracy["stacked", "test"]

@@ -38,7 +38,7 @@ def grid(scans, tmp_path_factory):
 @pytest.fixture(scope="session")
 def ensemble(manifest, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ensemble")
-    config = ensemble_config(folder, MEMBERS[:2], head_epochs=6, finetune_epochs=24)
+    config = ensemble_config(folder, MEMBERS[:2], head_epochs=6, finetune_epochs=24, schedule="cosine")
     return undisturbed("ensemble", manifest, config, "ray::RayTrainWorker", folder)
 
 

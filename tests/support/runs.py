@@ -41,7 +41,8 @@ def ensemble_config(folder, members=MEMBERS[:2], **ensemble):
         "head_epochs": 3,
         "finetune_epochs": 4,
         "finetune_learning_rate": 0.003,
-        "feature_views": 2,
+        "schedule": "plateau",  # from random weights, so few steps need the full rate and varied views
+        "augmentation": {"min_crop_area": 0.6},
         "batch_size": 16,
     }
     return grid_config() | {"ensemble": defaults | ensemble}
