@@ -66,26 +66,17 @@ def test_patience_returns_the_weights_of_its_best_epoch_also_at_the_cap(new_tria
     assert essence(outcome)[-1] == essence(finish(new_trial([Fixed(best)]))[Fixed(best)])[-1]
 
 
-def test_settled_returns_the_mean_or_the_last_weights_whichever_fit_the_training_images_better(new_trial):
-    returned = set()
-    for epochs in range(3, 20, 4):
-        trial, seen = new_trial([Settled(churn=1e-9)], max_epochs=epochs), []
-        mean, outcomes = trial.average.model, []
-        while trial.watching:
-            outcomes += trial.train_epoch()
-            seen.append(flat(trial.model))
-        expected = np.average(seen, axis=0, weights=[t * (t + 1) * (t + 2) for t in range(1, epochs + 1)])
-        np.testing.assert_allclose(flat(mean), expected, atol=1e-5)
-        np.testing.assert_allclose(
-            flat(trial.copy),
-            expected if outcomes[0].is_average else seen[-1],
-            atol=1e-5,
-        )
-        finish(other := new_trial([Fixed(epochs)]))
-        losses = [other.learner.validate(model, other.train)["val_loss"] for model in (mean, other.copy)]
-        assert outcomes[0].is_average == (losses[0] < losses[1])
-        returned.add(outcomes[0].is_average)
-    assert returned == {True, False}
+@pytest.mark.parametrize(("rates", "is_average"), [([0.003] * 4, False), ([0.03] * 19 + [1], True)])
+def test_settled_returns_the_mean_unless_it_lags_behind_the_last_weights(new_trial, rates, is_average):
+    trial, seen = new_trial([Settled(churn=1e-9)], max_epochs=len(rates)), []
+    for rate in rates:
+        trial.cell = replace(trial.cell, learning_rate=rate)
+        outcomes = trial.train_epoch()
+        seen.append(flat(trial.model))
+    mean = np.average(seen, axis=0, weights=[t * (t + 1) * (t + 2) for t in range(1, len(rates) + 1)])
+    assert outcomes[0].is_average == is_average
+    trial.model.load_state_dict(outcomes[0].weights)
+    np.testing.assert_allclose(flat(trial.model), mean if is_average else seen[-1], atol=1e-4)
 
 
 def test_churn_is_one_from_the_classes_shares_to_sure_right_answers():

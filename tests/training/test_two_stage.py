@@ -61,7 +61,7 @@ class Frozen(nn.Module):
 
 
 def test_cached_and_uncached_stage_one_agree_on_the_same_views(new_training):
-    training = new_training(finetune_epochs=0, optimizer="sgd")
+    training = new_training(finetune_epochs=0, optimizer="sgd", schedule="plateau")
     model = deepcopy(training.model)
     learner = Learner(nn.Sequential(Frozen(model.backbone), model.head), training.recipe, torch.ones(2), CPU)
     uncached = [
