@@ -17,12 +17,12 @@ class Footprint:
     """Values that the layers put out per image."""
 
     def training_bytes(self, batch_size: int) -> int:
-        """A generous guess: seven fp32 copies of the weights, activations with their gradients, and the libraries."""
-        return 4 * (7 * self.parameters + 2 * batch_size * self.activations) + 2**30
+        """A generous guess: seven fp32 copies of the weights, the activations, and the libraries."""
+        return 4 * (7 * self.parameters + batch_size * self.activations) + 2**30
 
     def gpu_bytes(self, batch_size: int) -> int:
         """A recorded step keeps its memory, so the large batches of scoring need their own."""
-        return self.training_bytes(batch_size) + 2 * 2**30
+        return self.training_bytes(batch_size) + 4 * batch_size * self.activations + 2 * 2**30
 
     @property
     def work(self) -> int:
