@@ -27,9 +27,9 @@ from raytrain.training.trial import Trial
 def record(cell, settings, splits, pixels):
     hardware = Hardware.choose("cuda" if torch.cuda.is_available() else "cpu", settings.precision)
     dedicate_process(threads=1)
-    trial = Trial(cell, [Settled(churn=0)], settings.grid, splits, pixels, hardware)  # which never fires
+    rules = [Settled(churn=0)]  # which never fires
+    trial = Trial(cell, rules, settings.grid, splits, pixels, hardware, finished=rules)
     sample, test, rows = trial.average.sample, trial.held_out["test"], [vars(trial.history[0])]
-    trial.watching = []
     while not trial.is_over:
         trial.train_epoch()
         rows.append(vars(trial.history[-1]).copy())

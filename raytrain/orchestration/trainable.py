@@ -57,15 +57,14 @@ def train(planned: PlannedTrial, orders: Orders) -> Iterator[dict[str, Any]]:
     folder, settings = orders.folder, orders.settings
     check_reachable(str(folder.path), orders.lock)
     checkpoint = folder.work / "checkpoints" / f"{planned.id}.pt"
-    rules = [rule for rule in planned.rules if not folder.has_record(unit_id(planned.cell, rule))]
-    if not rules:
+    saved = [rule for rule in planned.rules if folder.has_record(unit_id(planned.cell, rule))]
+    if len(saved) == len(planned.rules):
         return
     hardware = take_hardware(settings)
     if hardware.device.type == "cuda":
         torch.cuda.empty_cache()  # an earlier trial's blocks, which a neighbour on this card may need
     pixels = orders.pixels[settings.image_size].here()
-    trial = Trial(planned.cell, planned.rules, settings.grid, orders.folds[planned.cell.fold], pixels, hardware)
-    trial.watching = rules
+    trial = Trial(planned.cell, planned.rules, settings.grid, orders.folds[planned.cell.fold], pixels, hardware, saved)
     if state := read_checkpoint(checkpoint):
         trial.resume(state)
     del state

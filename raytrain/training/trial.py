@@ -47,8 +47,16 @@ class Outcome:
 
 class Trial:
     def __init__(
-        self, cell: Cell, rules: Sequence[Rule], recipe: TrialRecipe, splits: Splits, pixels: Path, hardware: Hardware
+        self,
+        cell: Cell,
+        rules: Sequence[Rule],
+        recipe: TrialRecipe,
+        splits: Splits,
+        pixels: Path,
+        hardware: Hardware,
+        finished: Sequence[Rule] = (),
     ) -> None:
+        """Those of `rules` that are `finished` get their signals, and no outcome."""
         self.cell, self.recipe, self.hardware = cell, recipe, hardware
         self.train = splits.examples(cell.trained_on, pixels, hardware.device)
         held_out = ("val", "test") if cell.trained_on == "train" else ("test",)
@@ -66,7 +74,7 @@ class Trial:
             self.entropy = WeightEntropy(self.model)
 
         self.history = [Epoch(0, entropy=self.entropy.initial if self.entropy else nan)]
-        self.rules, self.watching = list(rules), list(rules)
+        self.rules, self.watching = list(rules), [rule for rule in rules if rule not in finished]
         self.average = None
         if self._needs_average():
             self.average = Average(self.model, self.train, recipe.batchnorm_images, cell.seed, hardware)

@@ -23,10 +23,10 @@ RULES = (Patience(2), Entropy(ratio=0.5), Fixed(4), Settled(churn=0.1))
 def new_trial(tmp_path):
     splits = write_cache(tmp_path / "pixels.npy")
 
-    def make(rules=RULES, architecture=TINY, trained_on="train", splits=splits, **recipe):
+    def make(rules=RULES, architecture=TINY, trained_on="train", splits=splits, finished=(), **recipe):
         recipe = TrialRecipe(**{"batch_size": 16, "max_epochs": 20} | recipe)
         cell = Cell(architecture, 0.03, 0, 11, trained_on)
-        return Trial(cell, rules, recipe, splits, tmp_path / "pixels.npy", Hardware.choose("cpu"))
+        return Trial(cell, rules, recipe, splits, tmp_path / "pixels.npy", Hardware.choose("cpu"), finished)
 
     make.splits = splits
     return make
@@ -97,8 +97,7 @@ def test_settled_reads_no_validation_data(new_trial):
 
 
 def test_a_retry_still_shows_where_a_finished_rule_fires(new_trial):
-    rule, retry = RULES[-1], new_trial([RULES[-1], Fixed(20)])
-    retry.watching = [Fixed(20)]
+    rule, retry = RULES[-1], new_trial([RULES[-1], Fixed(20)], finished=RULES[-1:])
     history = finish(retry)[Fixed(20)].history
     assert rule.stop_epoch(history) == len(finish(new_trial([rule]))[rule].history) - 1
     assert np.isnan(history[-1].churn)
