@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from raytrain.combining import SoftVote, progressive_validation, softmax
 from raytrain.evaluation.bootstrap import interval, resample_counts
@@ -71,7 +71,18 @@ def greedy_selection(train, val, test):
     return test[chosen].mean(axis=1)
 
 
-COMBINERS = [best_member, vote_of_the_best, vote_of_all, stack_on_train, stack_on_val, greedy_selection]
+def best_of_all(train, val, test):
+    """As raytrain recommends: by validation score, then AUC, among the members, their soft vote and the stack."""
+
+    def merit(candidate):
+        answers = candidate(train, val, val)
+        return balanced_accuracy_score(targets_of(val), answers > 0), roc_auc_score(targets_of(val), answers)
+
+    members = [lambda train, val, test, member=member: test[member] for member in val]
+    return max([*members, vote_of_the_best, stack_on_train], key=merit)(train, val, test)
+
+
+COMBINERS = [best_of_all, best_member, vote_of_the_best, vote_of_all, stack_on_train, stack_on_val, greedy_selection]
 
 
 def combined(table, combiner):
