@@ -1,9 +1,13 @@
 """What a model costs, which decides the order of trials and their share of a GPU."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from raytrain.models.architectures import Shape
 
@@ -28,6 +32,20 @@ class Footprint:
     def work(self) -> int:
         """A stand-in for time. Small networks are bound by memory traffic, not arithmetic."""
         return self.multiplications + 50 * self.activations
+
+
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """Networks built and run in here have no values, which is enough to measure them."""
+    with torch.device("meta"), _SkippingBatchNorm():
+        yield
+
+
+class _SkippingBatchNorm(TorchFunctionMode):
+    """It changes no shape, yet on the meta device PyTorch works through it in Python, for most of the time taken."""
+
+    def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if function is nn.functional.batch_norm else function(*args, **kwargs or {})
 
 
 def measure(model: nn.Module, shape: Shape) -> Footprint:

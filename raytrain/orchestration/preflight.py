@@ -1,7 +1,7 @@
 """Building each network once in the driver, so that a bad one is refused before anything trains."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ from raytrain.config.schema import PAPER_MEMBERS
 from raytrain.data import Dataset
 from raytrain.errors import InputError
 from raytrain.models.architectures import ARCHITECTURES, Shape
-from raytrain.models.footprint import Footprint, measure
+from raytrain.models.footprint import Footprint, measure, shapes_only
 from raytrain.models.scratch import build_network
 from raytrain.stopping.weight_entropy import WeightEntropy
 
@@ -27,7 +27,7 @@ def check_architectures(trials: Sequence[PlannedTrial], shape: Shape) -> dict[st
     footprints = {}
     for architecture in dict.fromkeys(trial.cell.architecture for trial in trials):
         is_built_in = architecture in ARCHITECTURES  # these need no weights to be measured, and entropy suits them all
-        with _blaming(architecture, shape), torch.device("meta" if is_built_in else "cpu"):
+        with _blaming(architecture, shape), shapes_only() if is_built_in else nullcontext():
             model = build_network(architecture, shape)
             footprints[architecture] = measure(model, shape)
         if architecture in watched and not is_built_in:
@@ -63,7 +63,7 @@ def check_members(members: Sequence[PlannedMember], weights: dict[str, Path], sh
     footprints = {}
     for member in {member.label: member for member in members}.values():  # once for all folds
         is_known = member.architecture.partition(".")[0] in PAPER_MEMBERS and not member.weights  # to need no weights
-        with _blaming(member.label, shape), torch.device("meta" if is_known else "cpu"):
+        with _blaming(member.label, shape), shapes_only() if is_known else nullcontext():
             model = Member(member.architecture, shape, None if is_known else weights.get(member.label))
             footprints[member.label] = measure(model, shape)
     return footprints

@@ -1,10 +1,9 @@
 import pytest
-import torch
 
 from raytrain.config.schema import ResourceSettings
 from raytrain.errors import InputError
 from raytrain.models.architectures import Shape
-from raytrain.models.footprint import measure
+from raytrain.models.footprint import measure, shapes_only
 from raytrain.models.member import Member
 from raytrain.models.scratch import build_network
 from raytrain.orchestration.resources import Node, Request
@@ -37,7 +36,7 @@ def test_a_trial_gets_more_threads_where_cores_would_idle_or_memory_run_out():
 @pytest.mark.parametrize(("name", "measured_bytes"), [("vgg16", 6.9e9), ("wide_resnet50_2", 4.7e9)])
 def test_large_members_train_side_by_side_where_their_measured_memory_allows(name, measured_bytes):
     shape, machine = Shape(2, 3, 224), Node(cpus=2, gpus=0, memory_bytes=17 * GIGABYTE, gpu_bytes=0)
-    with torch.device("meta"):
+    with shapes_only():
         footprint = measure(Member(name, shape), shape)
     assert footprint.training_bytes(32) > measured_bytes
     assert machine.request(footprint, 32, 6, ResourceSettings()) == Request(1, 0)
