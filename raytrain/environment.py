@@ -1,5 +1,6 @@
 """A process's own settings, above all the variables through which Ray and MLflow are told most things."""
 
+import atexit
 import gc
 import os
 from collections.abc import Iterator, Mapping
@@ -7,8 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 
 def collect_garbage_rarely() -> None:
-    """For processes of our own. By default, looking for cycles takes a quarter of their time importing."""
+    """For processes of our own. Looking for cycles takes a quarter of their time importing, and a second at exit."""
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager
