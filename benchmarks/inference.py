@@ -43,7 +43,7 @@ SUFFIXES = {"predict": ".csv", "export": ".onnx"}
 
 def cases(count):
     """The verb, the model and the number of images."""
-    yield from [("predict", "aoctnet", count), ("predict", "resnet18", count // 5)]
+    yield from [("predict", "aoctnet", count), ("predict", "resnet18", count)]
     yield from [("evaluate", "aoctnet", count // 50), ("evaluate", "aoctnet", count)]
     yield from [("explain", "aoctnet", count // 1000), ("explain", "soft_vote", count // 50)]
     yield from [("export", "aoctnet", 0), ("export", "soft_vote", 0)]
