@@ -1,6 +1,6 @@
 """Fine-tune members under several recipes, cross-validated by patient inside a manifest's `train` and `val` rows.
 
-    python -m studies.recipes MANIFEST FOLDER [--recipes NAME...] [--members NAME...]
+    python -m studies.recipes MANIFEST FOLDER [--recipes NAME...] [--members NAME...] [--image-size 96]
 
 FOLDER gets a file of logits for each training, and running it again continues. `studies.compare_recipes` reads them.
 """
@@ -45,18 +45,20 @@ RECIPES = {
     "default": DEFAULT | {"finetune_learning_rate": None},
     "default_3e-4": DEFAULT,
     "default_1e-4": DEFAULT | {"finetune_learning_rate": 1e-4},
+    "default_wide": DEFAULT | {"augmentation.min_crop_area": 0.25},
     "default_long": DEFAULT | {"finetune_epochs": 20},
     "mild_cosine_3e-4": MILD | {"schedule": "cosine", "finetune_learning_rate": 3e-4},
 }
 MEMBERS = ["resnet18.tv_in1k", "densenet121.tv_in1k", "mobilenetv3_small_100.lamb_in1k"]
-IMAGE_SIZE, FOLDS = 96, 3
+FOLDS = 3
 
 
 def without_test_split(manifest, settings):
     table = pd.read_csv(manifest).query("split != 'test'").drop(columns="split")
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.to_csv(file.name, index=False)
-        return load_dataset(file.name, settings.data, seed=settings.seed, extra_sizes=(cropping_size(IMAGE_SIZE),))
+        larger = cropping_size(settings.image_size)
+        return load_dataset(file.name, settings.data, seed=settings.seed, extra_sizes=(larger,))
 
 
 def mirrored(examples):
@@ -65,10 +67,10 @@ def mirrored(examples):
 
 def train(member, dataset, metric):
     """Logits of the held-out images and their mirror images, under the best, the last and the averaged weights."""
-    splits = splits_of(dataset, member.fold)
-    pixels = dataset.pixels[IMAGE_SIZE], dataset.pixels[cropping_size(IMAGE_SIZE)]
+    splits, size = splits_of(dataset, member.fold), dataset.preprocessing.image_size
+    pixels = dataset.pixels[size], dataset.pixels[cropping_size(size)]
     torch.manual_seed(member.seed)
-    model = Member(member.architecture, Shape(2, 3, IMAGE_SIZE), fetch_weights(member.architecture))
+    model = Member(member.architecture, Shape(2, 3, size), fetch_weights(member.architecture))
     images, hardware = MemberImages(splits, *pixels), Hardware.choose("cpu")
     training, started = TwoStages(model, member.recipe, images, metric, member.seed, hardware), time.process_time()
     mean = snapshot(model)
@@ -96,10 +98,11 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     parser.add_argument("--members", nargs="+", default=MEMBERS)
+    parser.add_argument("--image-size", type=int, default=96, help="give each size a folder of its own")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     dedicate_process(threads=1)
-    data = {"image_size": IMAGE_SIZE, "folds": FOLDS, "image_root": arguments.manifest.absolute().parent}
+    data = {"image_size": arguments.image_size, "folds": FOLDS, "image_root": arguments.manifest.absolute().parent}
     for recipe in arguments.recipes:
         ensemble = RECIPES[recipe] | {"members": arguments.members}
         settings = load_settings("ensemble", {"data": data, "ensemble": ensemble})
