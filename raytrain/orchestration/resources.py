@@ -79,8 +79,9 @@ class Node:
         elif footprint.multiplications >= FILLS_A_GPU:
             gpus = 1.0
         else:
-            needed = footprint.gpu_bytes(batch_size)
-            gpus = next((share for share in GPU_SHARES if needed <= share * self.gpu_bytes), 1.0)
+            # Ray fills one card before the next, so a few units with small shares would leave cards idle.
+            spread = [share for share in GPU_SHARES if math.ceil(planned * share) >= min(planned, self.gpus)]
+            gpus = next((share for share in spread if footprint.gpu_bytes(batch_size) <= share * self.gpu_bytes), 1.0)
         if settings.cpus_per_trial != "auto":
             return Request(settings.cpus_per_trial, gpus)
         at_once = min(self.cpus, planned, max(1, self.memory_bytes / footprint.training_bytes(batch_size)))

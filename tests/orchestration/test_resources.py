@@ -23,6 +23,12 @@ def test_small_networks_share_a_gpu_and_large_ones_get_their_own():
     assert request(GPU_NODE, "aoctnet", gpus_per_trial=0) == Request(1, 0)
 
 
+def test_a_few_trials_spread_over_the_cards_before_they_share_one():
+    four_cards = Node(cpus=48, gpus=4, memory_bytes=192 * GIGABYTE, gpu_bytes=24 * GIGABYTE)
+    shares = [request(four_cards, "aoctnet", planned).gpus for planned in (2, 4, 8, 12, 16, 360)]
+    assert shares == [1, 1, 0.5, 0.5, 0.25, 0.25]
+
+
 def test_a_share_of_a_small_card_holds_the_3_7_gigabytes_that_resnet18_was_measured_to_reserve():
     card = Node(cpus=4, gpus=1, memory_bytes=16 * GIGABYTE, gpu_bytes=16 * GIGABYTE)
     assert request(card, "resnet18") == Request(1, 0.5)
