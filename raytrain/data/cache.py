@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -28,7 +29,7 @@ from upath import UPath
 from raytrain.data import near_copies
 from raytrain.data.decoding import Source, decode, to_square, with_channels
 from raytrain.data.listing import Listing
-from raytrain.data.notes import count
+from raytrain.data.notes import Notes, count
 from raytrain.data.options import DataOptions
 from raytrain.data.walking import REMOTE_THREADS
 from raytrain.errors import InputError
@@ -97,6 +98,20 @@ def scan(
         ) from error
 
 
+def note_pixels(table: pd.DataFrame, scanned: Scan, options: DataOptions, notes: Notes) -> None:
+    num_colour = int(table["has_colour"].sum())
+    if scanned.channels == 1 and num_colour:
+        notes.say(f"Reading {count(num_colour, 'colour image')} as grey; data.channels changes it.")
+    elif 0 < num_colour < len(table):
+        notes.say(f"Reading all images in colour, as {num_colour:,} of {len(table):,} have some.")
+    num_deep = int(table["mode"].str.match(r"I|F|MONOCHROME|float|int|uint[^8]").sum())
+    if num_deep and not options.intensity_range:
+        notes.say(
+            f"Scaling {count(num_deep, 'DICOM, 16-bit or float image')} to 8 bits, each by its own window or range; "
+            "data.intensity_range sets one range for all."
+        )
+
+
 def digest_of(items: Iterable[object]) -> str:
     return hashlib.sha256("\0".join(map(str, items)).encode()).hexdigest()[:32]
 
@@ -134,7 +149,8 @@ def _build(folder: Path, listing: Listing, options: DataOptions, sizes: list[int
                 spool.write(square)
         facts = pd.DataFrame(rows)
         distinct = np.flatnonzero(~facts["digest"].duplicated() & (facts["error"] == ""))
-        result = _describe(folder, facts, near_copies.find_near_copies(thumbnails, distinct), options, sizes)
+        pairs = near_copies.find_near_copies(thumbnails, distinct, partial(_read_again, listing, options))
+        result = _describe(folder, facts, pairs, options, sizes)
         for size, spool in zip(missing, spools, strict=True):
             _write_pixels(result.pixels[size], spool, facts["has_colour"].tolist(), size, result.channels)
             spool.close()
@@ -143,6 +159,11 @@ def _build(folder: Path, listing: Listing, options: DataOptions, sizes: list[int
     with replacing(folder / "facts.parquet") as scratch:
         facts.to_parquet(scratch)
     return result
+
+
+def _read_again(listing: Listing, options: DataOptions, rows: Iterable[int]) -> Iterator[Image.Image]:
+    sources = listing.open([listing.entries[row].path for row in rows])
+    return (decode(source, options.intensity_range).image for source in sources)
 
 
 def _examine_all(

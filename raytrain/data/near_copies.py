@@ -5,10 +5,15 @@ thumbnail once its blurred self is taken away. Random projections of the detail 
 different parts of it brings copies side by side, and only neighbours are compared.
 """
 
+from collections.abc import Callable, Iterable, Iterator
+
 import numpy as np
 from PIL import Image
 
 SIDE = 32
+
+Reader = Callable[[Iterable[int]], Iterator[Image.Image]]
+"""The full images of some rows, asked for in ascending order."""
 
 _MIN_CORRELATION = 0.98
 _MIN_CONTRAST = 0.5  # grey levels; flatter detail is only rounding noise
@@ -24,7 +29,7 @@ def thumbnail(image: Image.Image) -> np.ndarray:
     return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4))
 
 
-def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray, read: Reader | None = None) -> np.ndarray:
     """The pairs among `rows` that show the same picture, as an array of shape (pairs, 2)."""
     planes = np.random.default_rng(0).standard_normal((SIDE * SIDE, 64 * _WORDS), np.float32)
     signatures = np.zeros((len(rows), _WORDS), np.uint64)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.data.cache import Scan, scan
+from raytrain.data.cache import Scan, note_pixels, scan
 from raytrain.data.classes import named_class, positive_class
 from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties
 from raytrain.data.listing import Entry, Listing, check_labels, check_names
@@ -107,7 +107,7 @@ def survey_data(
 
     unreadable, problems = exclude_unreadable(table, options, notes)
     usable = (table["split"] != "excluded").to_numpy()
-    _note_pixels(table[usable], scanned.channels, options, notes)
+    note_pixels(table[usable], scanned, options, notes)
     try:
         patients_from = _assign_patients(table, usable, listing.groups_from, options, notes)
     except InputError as error:
@@ -159,20 +159,6 @@ def _classes(source: UPath, entries: list[Entry]) -> tuple[str, ...]:
         found = f"only one class, '{classes[0]}'" if classes else "no class"
         raise InputError(f"{source} has {found}; at least two classes are needed.")
     return classes
-
-
-def _note_pixels(table: pd.DataFrame, channels: int, options: DataOptions, notes: Notes) -> None:
-    num_colour = int(table["has_colour"].sum())
-    if channels == 1 and num_colour:
-        notes.say(f"Reading {count(num_colour, 'colour image')} as grey; data.channels changes it.")
-    elif 0 < num_colour < len(table):
-        notes.say(f"Reading all images in colour, as {num_colour:,} of {len(table):,} have some.")
-    num_deep = int(table["mode"].str.match(r"I|F|MONOCHROME|float|int|uint[^8]").sum())
-    if num_deep and not options.intensity_range:
-        notes.say(
-            f"Scaling {count(num_deep, 'DICOM, 16-bit or float image')} to 8 bits, each by its own window or range; "
-            "data.intensity_range sets one range for all."
-        )
 
 
 def _assign_patients(
