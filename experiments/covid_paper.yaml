@@ -20,6 +20,8 @@ ensemble:
   feature_views: 30     # fresh views in every epoch
   finetune_epochs: 20
   finetune_learning_rate: 1e-4
+  warmup_epochs: 0
+  max_gradient_norm: null
   stack_epochs: 15
   stack_learning_rate: 1e-3
   augmentation: {min_crop_area: 0.08, horizontal_flip: true}

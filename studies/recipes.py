@@ -27,6 +27,7 @@ from raytrain.training.loop import compute_outputs, snapshot
 from raytrain.training.two_stage import MemberImages, TwoStages
 
 PAPER = {"head_epochs": 30, "feature_views": 30, "finetune_epochs": 20, "finetune_learning_rate": 1e-4}
+PAPER |= {"warmup_epochs": 0, "max_gradient_norm": None, "class_weights": "none"}
 PAPER |= {"schedule": "plateau", "augmentation.min_crop_area": 0.08}
 MILD = PAPER | {"feature_views": 5, "augmentation.min_crop_area": 0.6}
 SHORT = MILD | {"head_epochs": 10, "feature_views": 2, "finetune_epochs": 6, "schedule": "cosine"}

@@ -1,4 +1,4 @@
-"""Temperature scaling and an operating point, both fitted on validation images."""
+"""Temperature scaling and the decision, both fitted on validation images."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,6 +9,7 @@ from raytrain.combining.combiners import Array, Combiner, HardVote, Logits, cons
 
 TEMPERATURES = (0.2, 20.0)
 """The bounds of a fitted temperature."""
+SHRINKAGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Calibration:
     """The answer is the positive class where its probability, after the temperature, is above this."""
     positive: int = 1
     """The number of that class."""
+    offsets: list[float] | None = None
+    """Without a threshold, the answer is the class whose log-probability plus its offset is highest."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Calibrated(Combiner):
     def merits(self, logits: Logits) -> Array:
         merits, positive = self._tempered(self.model.merits(logits)), self.calibration.positive
         if self.calibration.threshold is None:
-            return merits
+            offsets = self.calibration.offsets
+            return softmax(logits_of(merits) + constant(offsets, merits)) if offsets else merits
         margin = merits[:, positive] - constant([self.calibration.threshold], merits)
         return library_of(merits).stack([-margin, margin] if positive else [margin, -margin], axis=1)
 
@@ -54,8 +58,10 @@ def fit_calibration(
     temperature: bool = False,
     sensitivity: float | None = None,
     positive: int | None = None,
+    balance: bool = False,
 ) -> Calibration:
     """Fit a temperature, a threshold that finds `sensitivity` of the `positive` class, or both, on validation images.
+    Without a threshold, `balance` fits the offsets under which every class counts alike.
 
     `model` is uncalibrated and no mean: calibrate each fold's model on its own validation images. Store the result as
     `Catalog.calibrations[name]`, and `Catalog.combiner(name)` applies it to probabilities and choices alike:
@@ -80,7 +86,35 @@ def fit_calibration(
         merits = Calibrated.of(model, calibration).merits(logits)[:, positive]
         threshold = fit_threshold(merits, targets == positive, sensitivity)
         calibration = replace(calibration, threshold=threshold, positive=positive)
+    if balance and calibration.threshold is None and not isinstance(model, HardVote):
+        calibration = replace(calibration, offsets=fit_offsets(Calibrated.of(model, calibration).merits(logits), targets))
     return calibration
+
+
+def fit_offsets(probabilities: np.ndarray, targets: np.ndarray) -> list[float] | None:
+    """Logistic recalibration in which each class weighs the same. A network that has memorised a few images of a rare
+    class finds few new ones, whatever their weight in training.
+
+    The loss is smooth, where balanced accuracy would jump with each image, and the fewer images the rarest class has,
+    the closer the offsets stay to zero. Without an image of every class there are none.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    logits = logits_of(probabilities.astype(float))
+    counts = np.bincount(targets, minlength=logits.shape[1])
+    if not counts.all():
+        return None
+
+    def loss(values: np.ndarray) -> float:
+        log_scale, shifts = values[0], values[1:]
+        likelihoods = log_softmax(np.exp(log_scale) * logits + shifts, axis=1)[np.arange(len(targets)), targets]
+        penalty = SHRINKAGE * (log_scale**2 + shifts @ shifts / 4) / counts.min()
+        return float(penalty - (likelihoods / counts[targets]).sum() / len(counts))
+
+    fitted = minimize(loss, np.zeros(1 + len(counts))).x
+    offsets: list[float] = (fitted[1:] / np.exp(fitted[0])).tolist()
+    return offsets
 
 
 def fit_temperature(probabilities: np.ndarray, targets: np.ndarray) -> float:

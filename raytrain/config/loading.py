@@ -39,7 +39,7 @@ def load_settings(
     inherited: Mapping[str, Any] | None = None,
 ) -> Settings:
     """`overrides` has dotted keys, such as `grid.max_epochs`. `config` goes over `inherited`, and they over both."""
-    written = merge(inherited or {}, config if isinstance(config, Mapping) else _read(config) if config else {})
+    written = merge(inherited or {}, config if isinstance(config, Mapping) else read_settings(config) if config else {})
     written = merge(written, overrides or {})
     sections = {key: value for key, value in written.items() if value is not None or key not in Settings.model_fields}
     try:
@@ -47,7 +47,9 @@ def load_settings(
     except ValidationError as error:
         raise InputError(_explain(error)) from None
     data = replace(settings.data, image_size=settings.data.image_size or IMAGE_SIZES[job])
-    return settings.model_copy(update={"data": data})
+    recipe = getattr(settings, job)
+    recipe = replace(recipe, class_weights=recipe.class_weights or settings.usual_class_weights)
+    return settings.model_copy(update={"data": data, job: recipe})
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -82,12 +84,12 @@ def _paths_as_text(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
-def _read(place: Place) -> Mapping[str, Any]:
+def read_settings(place: Place) -> dict[str, Any]:
     path = locate(place)
     if not path.is_file():
         raise InputError(f"There is no settings file {path}.")
     written = _parse(path.read_bytes(), str(path)) or {}
-    if not isinstance(written, Mapping):
+    if not isinstance(written, dict):
         raise InputError(f"{path} must hold `key: value` lines, with a space after each colon.")
     return written
 

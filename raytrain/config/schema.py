@@ -107,6 +107,10 @@ class CalibrationSettings(BaseModel):
     """Scale each model's probabilities by a temperature, fitted on validation."""
     sensitivity: float | None = Field(default=None, gt=0, le=1)
     """Of two classes: answer by the threshold that finds this share of the positive class on validation."""
+    balance: bool | None = None
+    """Without `sensitivity`: shift the decision, on validation, until every class counts alike. The probabilities stay
+    as they are. Default: in an ensemble, where one class has twice the training images of another and
+    `selection_metric` is not `accuracy`."""
 
     @property
     def is_wanted(self) -> bool:
@@ -171,6 +175,11 @@ class Settings(BaseModel):
     def image_size(self) -> int:
         assert self.data.image_size, "load_settings resolves it for the job"
         return self.data.image_size
+
+    @property
+    def usual_class_weights(self) -> Literal["none", "balanced"]:
+        """Those that serve the selection metric."""
+        return "none" if self.selection_metric == "accuracy" else "balanced"
 
     def written(self, job: Job) -> dict[str, Any]:
         """All that bears on `job`, as it is written in a settings file."""

@@ -12,6 +12,7 @@ from raytrain.orchestration.from_grid import run_from_grid
 from raytrain.orchestration.rebuilding import publish_ensemble
 from raytrain.orchestration.session import Prepared, prepare
 from raytrain.store.ensemble_results import EnsembleResult
+from raytrain.store.lock import check_held
 
 
 def run_ensemble(
@@ -43,6 +44,7 @@ def run_ensemble(
 
                 run_members(members, weights, footprints, session)
         finally:
+            check_held(session.folder, session.lock)
             result = publish_ensemble(session.folder, session.tracker)
         if result.is_complete:
             session.folder.drop_checkpoints()
@@ -63,7 +65,7 @@ def plan_ensemble(run: Prepared) -> pd.DataFrame:
             "parameters": footprints[member.label].parameters,
             "head_epochs": member.recipe.head_epochs,
             "finetune_epochs": member.recipe.finetune_epochs,
-            "finished": run.folder.has_record(member.id),
+            "finished": member.id in run.finished,
         }
         for member in members
     )

@@ -40,6 +40,8 @@ def run_from_grid(grid: Place, data: Place, config: Config, overrides: Overrides
     with locked(run.folder):
         folder = start(run.folder, "ensemble", run.settings, run.dataset, data, command, run.origin)
         logger.info(f"Run folder: {folder.path}")
+        for unit in sorted(folder.damaged()):
+            folder.forget(unit)
         forget_unstackable(folder)
         with Tracker(run.destination, folder) as tracker:
             try:

@@ -21,7 +21,7 @@ from raytrain.orchestration.worker import CheckpointTimer, Orders, read_checkpoi
 from raytrain.stopping import Epoch
 from raytrain.store import RunFolder
 from raytrain.store.folder import outputs_table
-from raytrain.store.lock import is_held
+from raytrain.store.lock import check_held, is_held
 from raytrain.store.records import MemberRecord, to_json
 from raytrain.training.two_stage import MemberImages, TwoStages
 
@@ -100,9 +100,11 @@ def _leave_note(training: TwoStages, member: PlannedMember, folder: RunFolder) -
 
 
 def _save(training: TwoStages, member: PlannedMember, digest: str, orders: Orders) -> None:
-    selected_epoch, logits = training.finish()
+    logits = training.finish()
     if training.team.rank > 0:
         return
+    check_held(orders.folder, orders.lock)
+    selected_stage, selected_epoch = training.selected() or (0, 0)
     record = MemberRecord(
         label=member.label,
         architecture=member.architecture,
@@ -110,8 +112,8 @@ def _save(training: TwoStages, member: PlannedMember, digest: str, orders: Order
         fold=member.fold,
         pretrained_digest=digest,
         seed=member.seed,
-        stop_reason=training.stop_reason(training.last_stage) or "max_epochs",
-        selected_stage=training.last_stage,
+        stop_reason=training.stop_reason(max(training.histories)) or "max_epochs",
+        selected_stage=selected_stage,
         selected_epoch=selected_epoch,
         device=training.hardware.name,
         precision=training.hardware.precision,

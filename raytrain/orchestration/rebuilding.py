@@ -10,6 +10,7 @@ from raytrain.store import RunFolder
 from raytrain.store.ensemble_results import EnsembleResult, derive_ensemble
 from raytrain.store.grid_results import GridResult, derive_grid
 from raytrain.store.lock import locked
+from raytrain.store.weights import read_weights
 from raytrain.tracking import Destination, Tracker, runs
 
 logger = logging.getLogger(__name__)
@@ -58,4 +59,6 @@ def rebuild_report(run: Place) -> GridResult | EnsembleResult:
     folder = RunFolder.open(run)
     publish = publish_grid if folder.info.job == "grid" else publish_ensemble
     with locked(folder), Tracker(Destination.of(folder.path), folder) as tracker:
+        for unit in {member.id for member in folder.members} & folder.finished() if folder.info.job != "grid" else ():
+            read_weights(folder.weights_path(unit))
         return publish(folder, tracker, build_report)

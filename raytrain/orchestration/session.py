@@ -56,10 +56,15 @@ class Prepared:
     destination: Destination
     dataset: Dataset
     deadline: float
+    damaged: set[str]
+
+    @property
+    def finished(self) -> set[str]:
+        return self.folder.finished() - self.damaged
 
     def remaining_trials(self) -> list[PlannedTrial]:
         """Each with only those of its rules that have no result yet."""
-        finished = self.folder.finished()
+        finished = self.finished
         trials = [
             replace(trial, rules=tuple(rule for rule in trial.rules if unit_id(trial.cell, rule) not in finished))
             for trial in plan_trials(self.settings)
@@ -67,13 +72,16 @@ class Prepared:
         return [trial for trial in trials if trial.rules]
 
     def remaining_members(self) -> list[PlannedMember]:
-        return [member for member in plan_members(self.settings) if not self.folder.has_record(member.id)]
+        finished = self.finished
+        return [member for member in plan_members(self.settings) if member.id not in finished]
 
     @contextmanager
     def session(self) -> Iterator[Session]:
         with locked(self.folder) as lock:
             folder = start(self.folder, self.job, self.settings, self.dataset, self.source, self.command)
             logger.info(f"Run folder: {folder.path}")
+            for unit in sorted(self.damaged):
+                folder.forget(unit)
             with Tracker(self.destination, folder) as tracker:
                 yield Session(folder, lock, self.dataset, tracker, self.deadline)
 
@@ -92,7 +100,7 @@ def prepare(job: Job, data: Place, config: Config, overrides: Mapping[str, Any] 
     dataset = load_dataset(data, settings.data, seed=settings.seed, extra_sizes=extra_sizes)
     check_calibration(settings, dataset.classes)
     command = command_line(job, data, config, overrides or {}, out)
-    return Prepared(job, data, command, settings, folder, destination, dataset, deadline)
+    return Prepared(job, data, command, settings, folder, destination, dataset, deadline, folder.damaged())
 
 
 def command_line(job: Job, data: Place, config: Config, overrides: Mapping[str, Any], out: Place | None) -> str:

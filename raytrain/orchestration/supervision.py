@@ -14,6 +14,7 @@ from raytrain.orchestration.progress import Progress, Status, duration
 from raytrain.orchestration.resources import Request
 from raytrain.orchestration.runtime import in_background
 from raytrain.orchestration.session import Session
+from raytrain.store.lock import check_held
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ def supervise(work: Work, session: Session) -> None:
                 status = work.poll()
                 progress.show(status)
                 waiting.check(status)
+                check_held(session.folder, session.lock)
                 if time.time() > session.deadline:
                     logger.warning("resources.max_hours is spent. Run the same command again to continue.")
                     return
@@ -58,6 +60,7 @@ def supervise(work: Work, session: Session) -> None:
             session.tracker.end_running()  # first, since `ray job stop` leaves only three seconds
         work.cancel()
         wait([training], timeout=20)
+        check_held(session.folder, session.lock)
         session.folder.save_failures(work.failures)
 
 

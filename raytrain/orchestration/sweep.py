@@ -83,7 +83,8 @@ class Sweep:
 
         records = session.folder.records(TrialRecord)
         self.winners, self.recorded = Winners(session.folder, records.values(), spared=records), set(records)
-        self.labels = rule_labels([*grid.stoppers, *(record.rule for record in records.values())])
+        rules = [rule for trial in trials for rule in trial.rules]
+        self.labels = rule_labels([*grid.stoppers, *(record.rule for record in records.values()), *rules])
         self.failures: dict[str, str] = {}
         self.running: dict[str, list[Epoch]] = {}
         self.epochs_taken: dict[str, int] = {}

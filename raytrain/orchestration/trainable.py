@@ -25,6 +25,7 @@ from raytrain.orchestration.worker import (
     write_checkpoint,
 )
 from raytrain.store.folder import outputs_table
+from raytrain.store.lock import check_held
 from raytrain.store.records import TrialRecord
 from raytrain.training.trial import Outcome, Trial
 
@@ -107,5 +108,6 @@ def _save(outcome: Outcome, trial: Trial, orders: Orders) -> str:
         averaged=outcome.is_average,
     )
     outputs = outputs_table(probabilities, splits.rows, [f"p_{name}" for name in orders.classes])
+    check_held(orders.folder, orders.lock)
     orders.folder.save_unit(record, outputs, outcome.weights if outcome.status == "ok" else None)
     return record.id

@@ -11,9 +11,9 @@ from raytrain.config.plan import paper_finetune_epochs, plan_members
 from raytrain.config.schema import PAPER_ARCHITECTURES, PAPER_LEARNING_RATES, PAPER_MEMBERS
 from raytrain.report.document import Table
 from raytrain.stopping import Entropy, Patience
-from raytrain.training.recipes import RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM
+from raytrain.training.recipes import USUAL_FINETUNING
 
-USUAL_RATES = f"{RATE_WITH_BATCHNORM:g} ({RATE_WITHOUT_BATCHNORM:g} for a backbone without BatchNorm)"
+USUAL_RATES = "{0[0]:g} ({1[0]:g} with a layer decay of {1[1]:g} for a backbone with LayerNorm, and {2[0]:g} for one without normalisation)".format(*USUAL_FINETUNING.values())
 BOTH_PAPERS = {
     "precision": "fp32",
     "selection_metric": "accuracy",
@@ -37,7 +37,7 @@ PAPER_RECIPE: dict[str, Any] = (
     {"batch_size": 32, "optimizer": "adamw", "weight_decay": 0.01, "class_weights": "none", "schedule": "plateau"}
     | {"head_epochs": 30, "head_learning_rate": 1e-3, "feature_views": 30, "finetune_learning_rate": 1e-4}
     | {"augmentation.min_crop_area": 0.08, "augmentation.horizontal_flip": True, "augmentation.vertical_flip": False}
-    | {"stopper": None}
+    | {"stopper": None, "warmup_epochs": 0, "max_gradient_norm": None}
 )
 
 

@@ -13,6 +13,7 @@ from raytrain.store.catalog import Catalog
 from raytrain.store.folder import GridMember, GridOrigin, RunFolder, outputs_table
 from raytrain.store.folds import HELD_OUT
 from raytrain.store.records import MemberRecord, TrialRecord
+from raytrain.store.weights import read_weights
 from raytrain.training.recipes import derive_seed
 
 logger = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ def adopt(
         fold=member.fold,
         grid_unit=member.id,
     )
-    write_bytes(folder.weights_path(member.id), grid.weights_path(member.id).read_bytes())
+    write_bytes(folder.weights_path(member.id), read_weights(grid.weights_path(member.id)))
     folder.save_unit(record, outputs_table(logits, rows, [f"logit_{name}" for name in folder.info.classes]), None)
 
 

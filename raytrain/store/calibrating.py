@@ -15,14 +15,19 @@ from raytrain.store.starting import check_calibration
 
 logger = logging.getLogger(__name__)
 
+IMBALANCE = 2
 REACHED = [f"{split}_{name}" for split in HELD_OUT for name in ("sensitivity", "specificity", "log_loss")]
 CALIBRATION_COLUMNS = ["model", "fold", "temperature", "threshold", *REACHED]
 
 
-def calibrated(folder: RunFolder, fold: Fold) -> Fold:
+def calibrated(folder: RunFolder, fold: Fold, usually_balanced: bool = False) -> Fold:
     """Fitted on the fold's validation images, after every choice among its models has been made."""
     wanted, catalog = folder.settings.calibration, fold.catalog
-    if not wanted.is_wanted:
+    counts, balance = folder.images_in("train", fold.number).label.value_counts(), wanted.balance
+    if balance is None:
+        is_imbalanced = counts.max() >= IMBALANCE * counts.min()
+        balance = usually_balanced and is_imbalanced and folder.settings.selection_metric != "accuracy"
+    if not (wanted.is_wanted or balance):
         return fold
     check_calibration(folder.settings, folder.info.classes)
     targets = folder.images_in("val", fold.number).target.to_numpy()
@@ -34,6 +39,7 @@ def calibrated(folder: RunFolder, fold: Fold) -> Fold:
             temperature=wanted.temperature,
             sensitivity=wanted.sensitivity,
             positive=folder.info.positive,
+            balance=balance,
         )
         for name in fold.models("val")
     }

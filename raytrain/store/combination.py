@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
+from raytrain.combining import Combiner, HardVote, SoftVote, Stack, progressive_validation
 from raytrain.combining.combiners import Logits
-from raytrain.evaluation.scores import score
+from raytrain.evaluation.bootstrap import differences_with_intervals
+from raytrain.evaluation.scores import Predictions, SelectionMetric, score
 from raytrain.files import write_bytes
 from raytrain.stopping import Epoch
 from raytrain.store.folder import RunFolder
@@ -32,6 +33,8 @@ class Combination:
     progressive: dict[str, list[float]]
     """By vote, the validation score of the top 1, 2, … n members."""
     stack_history: list[Epoch]
+    prefers_stack: bool = False
+    """Whether `recommend` chose. Without it, the model with the best validation score was taken."""
 
 
 def combination_of(folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits) -> Combination:
@@ -47,6 +50,19 @@ def combination_of(folder: RunFolder, fold: int, train: Logits, train_targets: n
     return combination
 
 
+def recommend(
+    answers: Mapping[str, Predictions], targets: np.ndarray, groups: np.ndarray, metric: SelectionMetric, seed: int
+) -> str:
+    """The stack, unless the 95% interval of another model's lead over it lies above zero.
+
+    The highest of several scores on a small validation set is mostly the luckiest.
+    """
+    stack = answers[Stack.name]
+    leads = {name: differences_with_intervals(targets, own, stack, groups, None, seed) for name, own in answers.items()}
+    clear = {name: lead[metric] for name, lead in leads.items() if lead[f"{metric}_low"] > 0}
+    return max(clear, key=clear.__getitem__, default=Stack.name)
+
+
 def _combine(
     folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits, basis: str
 ) -> Combination:
@@ -55,11 +71,9 @@ def _combine(
     settings, metric, members = folder.settings, folder.settings.selection_metric, list(val)
     val_targets = folder.images_in("val", fold).target.to_numpy()
 
-    def scores(combiner: Combiner) -> Mapping[str, float]:
-        return score(val_targets, answer(combiner, val), folder.info.positive)
-
     def validate(combiner: Combiner) -> float:
-        return round(float(np.nan_to_num(scores(combiner)[metric])), 12)  # equal counts are a tie, however summed
+        value = score(val_targets, answer(combiner, val), folder.info.positive)[metric]
+        return round(float(np.nan_to_num(value)), 12)  # equal counts are a tie, however summed
 
     votes = {vote.name: progressive_validation(vote, members, validate) for vote in (HardVote, SoftVote)}
     ensemble = settings.ensemble
@@ -76,19 +90,16 @@ def _combine(
         seed=settings.seed,
     )
     combiners = {name: vote for name, (vote, _) in votes.items()} | {stack.name: stack}
-    # A vote of one is that member, with coarser probabilities at best.
-    real = {name: combiner for name, combiner in combiners.items() if len(combiner.members) > 1}
-    candidates = {member: SoftVote([member]) for member in members} | real
-
-    def merit(name: str) -> tuple[float, float, int]:
-        candidate = candidates[name]
-        return validate(candidate), float(np.nan_to_num(scores(candidate)["auc"])), -len(candidate.members)
-
+    singles = {member: SoftVote([member]) for member in members}
+    answers = {name: answer(model, val) for name, model in (singles | combiners).items()}
+    del answers[HardVote.name]  # shares of a vote are no probabilities
+    groups = folder.images_in("val", fold).group.to_numpy()
     return Combination(
         basis=basis,
         combiners={name: asdict(combiner) for name, combiner in combiners.items()},
-        recommended=max(candidates, key=merit),
-        ranking=sorted(members, key=lambda member: -validate(candidates[member])),
+        recommended=recommend(answers, val_targets, groups, metric, settings.seed) if members[1:] else members[0],
+        ranking=sorted(members, key=lambda member: -validate(singles[member])),
         progressive={name: curve for name, (_, curve) in votes.items()},
         stack_history=history,
+        prefers_stack=True,
     )

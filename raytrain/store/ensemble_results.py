@@ -63,7 +63,7 @@ def derive_ensemble(folder: RunFolder) -> EnsembleResult:
     folds, combinations = [], {}
     for number in range(folder.num_folds):
         fold, combination = _combined(folder, number, [record for record in records.values() if record.fold == number])
-        folds.append(calibrated(folder, fold))
+        folds.append(calibrated(folder, fold, usually_balanced=True))
         if combination:
             combinations[number] = combination
     members = pd.DataFrame(

@@ -1,26 +1,31 @@
 """Where everything is in a run folder, and how it is read and written."""
 
 import io
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from upath import UPath
 
 from raytrain.config import Job, Settings, load_settings
+from raytrain.config.loading import read_settings
 from raytrain.config.plan import PlannedMember, plan_members
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError
 from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_csv, write_json
+from raytrain.store import migrations
+from raytrain.store.migrations import FORMAT_VERSION
 from raytrain.store.records import MemberRecord, TrialRecord, to_json
+from raytrain.store.weights import read_weights, write_weights
 
-FORMAT_VERSION = 2
-"""2 adds folds, calibration and ensembles of a grid's models, whose tables and models a reader of 1 would get wrong."""
+logger = logging.getLogger(__name__)
 
 Record = TypeVar("Record", TrialRecord, MemberRecord)
 T = TypeVar("T")
@@ -77,6 +82,7 @@ class RunFolder:
     def __init__(self, path: UPath) -> None:
         self.path = path
         self.work = path / "_work"
+        self._whole_weights: set[str] = set()
 
     @classmethod
     def open(cls, place: Place) -> "RunFolder":
@@ -108,7 +114,10 @@ class RunFolder:
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self.info.job, self.path / "config.yaml")
+        written = read_settings(self.path / "config.yaml")
+        if self.info.format_version < 3:
+            written = migrations.settings(written, self.images)
+        return load_settings(self.info.job, written)
 
     @property
     def num_folds(self) -> int:
@@ -145,12 +154,37 @@ class RunFolder:
         return (self.path / "records" / f"{unit}.json").exists()
 
     def record(self, kind: type[Record], unit: str) -> Record:
-        path = self.path / "records" / f"{unit}.json"
-        try:
-            record: Record = _ADAPTERS[kind].validate_json(path.read_bytes())
-        except ValidationError as error:
-            raise InputError(f"{path} is damaged. Delete it, and run the command again to train it anew.") from error
+        record: Record = self._read(f"{unit}.json", _ADAPTERS[kind].validate_json)
         return record
+
+    def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
+        path = self.path / "records" / name
+        try:
+            return parse(path.read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(
+                f"{path} is missing or damaged. Run the training command again, which trains it anew."
+            ) from error
+
+    def damaged(self) -> set[str]:
+        """The finished units with a file that cannot be read. A grid's weights matter only once they have won."""
+
+        def is_damaged(unit: str) -> bool:
+            try:
+                self.record(TrialRecord, unit) if self.info.job == "grid" else self.record(MemberRecord, unit)
+                self._outputs_table(unit)
+            except InputError:
+                return True
+            return self.info.job != "grid" and not self.has_weights(unit)
+
+        return {unit for unit, is_so in self.read_each(self.finished(), is_damaged).items() if is_so}
+
+    def has_weights(self, unit: str) -> bool:
+        if unit not in self._whole_weights:
+            with suppress(InputError):
+                read_weights(self.weights_path(unit))
+                self._whole_weights.add(unit)
+        return unit in self._whole_weights
 
     def records(self, kind: type[Record]) -> dict[str, Record]:
         return self.read_each(sorted(self.finished()), lambda unit: self.record(kind, unit))
@@ -162,6 +196,7 @@ class RunFolder:
 
     def forget(self, unit: str) -> None:
         """Make a unit unfinished."""
+        logger.warning(f"The files of {unit} are missing or damaged, so it is made again.")
         remove(self.path / "records" / f"{unit}.json")
 
     def save_unit(
@@ -172,10 +207,7 @@ class RunFolder:
         if path.exists():
             return
         if weights is not None:
-            from safetensors.torch import save
-
-            tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
-            write_bytes(self.weights_path(record.id), save(tensors))
+            write_weights(self.weights_path(record.id), weights)
         write_bytes(path.with_suffix(".parquet"), outputs.to_parquet(index=False, compression="zstd"))
         write_bytes(path, to_json(record))
 
@@ -194,7 +226,7 @@ class RunFolder:
         return pd.Index(self.info.classes).get_indexer(self.images.label.iloc[self.rows(unit, split)])
 
     def _outputs_table(self, unit: str) -> pd.DataFrame:
-        return pd.read_parquet(io.BytesIO((self.path / "records" / f"{unit}.parquet").read_bytes()))
+        return self._read(f"{unit}.parquet", lambda content: pd.read_parquet(io.BytesIO(content)))
 
     def write_tables(self, **tables: pd.DataFrame | None) -> None:
         """Each as `NAME.csv`. None stands for one that this run does not have."""

@@ -1,5 +1,6 @@
 """A grid's tables and kept weights, derived from its records."""
 
+import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from math import inf, nan
@@ -20,6 +21,8 @@ from raytrain.store.folds import HELD_OUT, Fold, joined_catalog
 from raytrain.store.pooling import POOLED_COLUMNS, pool, pool_cells, right_answers
 from raytrain.store.records import TrialRecord
 from raytrain.training.recipes import Cell
+
+logger = logging.getLogger(__name__)
 
 SCORES = [f"{split}_{metric}" for split in HELD_OUT for metric in ("accuracy", "balanced_accuracy", "auc")]
 TRIAL_COLUMNS = [
@@ -45,10 +48,12 @@ class GridResult:
     calibration: pd.DataFrame | None
     folds: list[Fold] = field(repr=False)
     records: dict[str, TrialRecord] = field(repr=False)
+    lost: list[TrialRecord] = field(repr=False)
+    """The winners whose weights are missing or damaged, and that are therefore no models."""
 
     @property
     def is_complete(self) -> bool:
-        return not self.trials.status.isin(["failed", "unfinished"]).any()
+        return not self.lost and not self.trials.status.isin(["failed", "unfinished"]).any()
 
 
 def merit(record: TrialRecord, metric: SelectionMetric) -> tuple[bool, float, float, str]:
@@ -77,6 +82,9 @@ class Winners:
         if (loser := self._contest(record)) and loser.id not in self.spared:
             remove(self.folder.weights_path(loser.id))
 
+    def without_weights(self) -> list[TrialRecord]:
+        return [record for record in self.best.values() if not self.folder.has_weights(record.id)]
+
     def _contest(self, record: TrialRecord) -> TrialRecord | None:
         """Returns the loser, if there is one."""
         if record.status != "ok":
@@ -100,7 +108,11 @@ def derive_grid(folder: RunFolder) -> GridResult:
     records, failures = folder.records(TrialRecord), folder.failures()
     units = grid_units(folder, records)
     labels = rule_labels(rule for _, rule in units)
-    winners = sorted(Winners(folder, records.values()).best.values(), key=lambda record: record.id)
+    contest = Winners(folder, records.values())
+    lost = contest.without_weights()
+    winners = sorted((record for record in contest.best.values() if record not in lost), key=lambda record: record.id)
+    for record in lost:
+        logger.warning(f"{record.id} has no usable weights, so it is no model. The training command trains it anew.")
 
     trials = pd.DataFrame(
         [_row(cell, labels[rule], records.get(unit_id(cell, rule)), failures) for cell, rule in units],
@@ -117,7 +129,7 @@ def derive_grid(folder: RunFolder) -> GridResult:
     catalog.write(folder.path)
     kept = _pool_kept(folder, kept_rows(trials, folds))
     return GridResult(
-        folder.path, trials, epochs, comparison, catalog.recommended, pooled, kept, calibration, folds, records
+        folder.path, trials, epochs, comparison, catalog.recommended, pooled, kept, calibration, folds, records, lost
     )
 
 

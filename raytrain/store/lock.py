@@ -38,8 +38,7 @@ class Holder:
 
 def check_free(folder: RunFolder) -> list[UPath]:
     """Refuse a folder that a live command holds. Returns the spent claims, oldest first."""
-    claims = [path for path in list_files(folder.work / "locks") if path.name.isdigit()]
-    claims.sort(key=lambda path: int(path.name))
+    claims = _claims(folder)
     if claims and (other := _holder(claims[-1])) and other.is_alive():
         raise InputError(
             f"{folder.path} is in use by process {other.pid} on {other.host}. Wait for it, or give another folder "
@@ -70,6 +69,8 @@ def locked(folder: RunFolder) -> Iterator[str]:
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
             with suppress(Exception):  # whatever storage says now, the next renewal may get through
+                if not is_held(folder, claim.name):
+                    return
                 write_json(claim, asdict(replace(holder, renewed=time.time())))
 
     renewing = threading.Thread(target=renew, name="raytrain-lock", daemon=True)
@@ -80,11 +81,29 @@ def locked(folder: RunFolder) -> Iterator[str]:
         released.set()
         renewing.join()
         with suppress(Exception):  # then the lock lapses by itself
-            claim.write_bytes(b"null")  # in place, which works on a full disk too
+            if is_held(folder, claim.name):
+                claim.write_bytes(b"null")  # in place, which works on a full disk too
 
 
 def is_held(folder: RunFolder, name: str) -> bool:
-    return _holder(folder.work / "locks" / name) is not None
+    """Only the newest claim counts, so a renewal that lands after another command has taken over changes nothing."""
+    return any(claim.name == name and _holder(claim) for claim in _claims(folder)[-1:])
+
+
+def check_held(folder: RunFolder, name: str) -> None:
+    """Storage that cannot be reached says nothing about the lock."""
+    is_lost = False
+    with suppress(Exception):
+        is_lost = any(int(claim.name) > int(name) for claim in _claims(folder))
+    if is_lost:
+        raise InputError(
+            f"Another command has taken over {folder.path}, as this one could not renew its lock for {LEASE_SECONDS} s."
+        )
+
+
+def _claims(folder: RunFolder) -> list[UPath]:
+    claims = (path for path in list_files(folder.work / "locks") if path.name.isdigit())
+    return sorted(claims, key=lambda path: int(path.name))
 
 
 def _holder(claim: UPath) -> Holder | None:

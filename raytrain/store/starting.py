@@ -6,6 +6,7 @@ import os
 import platform
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -131,7 +132,7 @@ def _changes(folder: RunFolder, job: Job, settings: Settings) -> list[str]:
     if changes or job == "grid" or from_grid:
         return changes
     for member in plan_members(settings):
-        if folder.has_record(member.id):
+        with suppress(InputError):  # then it has no record to contradict
             record = folder.record(MemberRecord, member.id)
             changes += [f"{member.label}'s {change}" for change in differences(record.recipe, member.written())]
             weights = member.weights_file

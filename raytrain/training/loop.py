@@ -1,5 +1,6 @@
 """The one epoch loop."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -21,14 +22,25 @@ Weights = dict[str, torch.Tensor]
 
 
 class Learner:
-    """A model with its optimizer and its loss."""
+    """A model with its optimizer and its loss. `layers` are its parameters by their share of the learning rate."""
 
     def __init__(
-        self, model: nn.Module, recipe: Recipe, class_counts: torch.Tensor, hardware: Hardware, team: Team = SOLO
+        self,
+        model: nn.Module,
+        recipe: Recipe,
+        class_counts: torch.Tensor,
+        hardware: Hardware,
+        team: Team = SOLO,
+        layers: Mapping[float, Iterable[nn.Parameter]] | None = None,
     ) -> None:
         self.model, self.hardware, self.team, self.batch_size = model, hardware, team, recipe.batch_size
-        self.replica = team.wrap(model)
-        self.optimizer = _optimizer(model, recipe, hardware)
+        self.replica, self.max_gradient_norm = team.wrap(model), recipe.max_gradient_norm
+        layers = layers or {1.0: model.parameters()}
+        self.optimizer = _optimizer([{"params": own} for own in layers.values()], recipe, hardware)
+        # A CUDA graph reads the rates from the device, so one recording serves a whole schedule.
+        rate_type = torch.float32 if hardware.device.type == "cuda" else torch.float64
+        self._rate_shares = torch.tensor(list(layers), dtype=rate_type, device=hardware.device)
+        self._rates = torch.zeros_like(self._rate_shares)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         counts = class_counts.float()
         self.class_weights = counts.mean() / counts if recipe.class_weights == "balanced" else torch.ones_like(counts)
@@ -38,16 +50,23 @@ class Learner:
         self._replay: Replay | None = None
         self._totals = torch.zeros(2, dtype=torch.float64, device=hardware.device)
 
-    def train_epoch(self, examples: Examples, learning_rate: float, seed: int) -> dict[str, float]:
-        """One pass, whose order and dropout depend on `seed` alone. Nothing in it waits for the device."""
-        (settings,) = self.optimizer.param_groups
-        if self.is_replayed and not (self._replay and settings["lr"] == learning_rate):  # a recording holds its rate
+    def train_epoch(
+        self, examples: Examples, learning_rate: float, seed: int, warmup: Callable[[float], float] = lambda done: 1.0
+    ) -> dict[str, float]:
+        """One pass, whose order and dropout depend on `seed` alone. Nothing in it waits for the device.
+
+        `warmup` gives the share of the rate for a step, from the share of the epoch that the step completes.
+        """
+        if self.is_replayed and not self._replay:
             self._replay = Replay()
-        settings.update(lr=learning_rate, capturable=self.is_replayed)
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group.update(lr=rate, capturable=self.is_replayed)
         torch.manual_seed(derive_seed(seed, self.team.rank))
         self.replica.train()
         self._totals.zero_()
-        for batch in batches(examples.shuffled(seed), self.batch_size, smallest=2 * self.team.size):
+        steps = batches(examples.shuffled(seed), self.batch_size, smallest=2 * self.team.size)
+        for step, batch in enumerate(steps, start=1):
+            torch.mul(self._rate_shares, learning_rate * warmup(step / len(steps)), out=self._rates)
             arguments = examples.fetch(self.team.share_of(batch)), examples.targets[batch]
             if self._replay:
                 self._replay(self._step, *arguments)
@@ -72,6 +91,9 @@ class Learner:
         # DDP averages the workers' gradients; this makes that the mean over the whole batch, however it was cut.
         share = self.team.size / self.class_weights[batch_targets].sum()
         self.scaler.scale(loss * share).backward()
+        if self.max_gradient_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.max_gradient_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -127,12 +149,10 @@ def snapshot(model: nn.Module) -> Weights:
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
-def _optimizer(model: nn.Module, recipe: Recipe, hardware: Hardware) -> torch.optim.Optimizer:
+def _optimizer(groups: list[dict[str, Any]], recipe: Recipe, hardware: Hardware) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         # Fused, its momentum stays uninitialised if the gradient scaler skips the first step.
         fused = hardware.precision != "fp16"
-        return torch.optim.SGD(
-            model.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=fused
-        )
+        return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=fused)
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
+    return adam(groups, weight_decay=recipe.weight_decay, fused=True)

@@ -11,8 +11,9 @@ Optimizer = Literal["adam", "adamw", "sgd"]
 Schedule = Literal["plateau", "cosine"]
 TrainedOn = Literal["train", "train+val"]
 
-RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM = 3e-4, 1e-4
-"""Of stage 2. Without BatchNorm, the higher rate undoes much of the pretraining."""
+USUAL_FINETUNING = {"BatchNorm": (3e-4, 1.0), "LayerNorm": (5e-5, 0.75), "neither": (1e-4, 1.0)}
+"""The learning rate and the layer decay of stage 2, by the backbone's normalisation. Transformers and ConvNeXt have
+LayerNorm, and the rate that suits a ResNet undoes their pretraining."""
 
 
 def derive_seed(*parts: object) -> int:
@@ -32,8 +33,11 @@ class Recipe:
     """For `sgd`."""
     weight_decay: float = field(default=0.0, metadata={"ge": 0})
     """Decoupled for `adamw`; an L2 penalty for the others."""
-    class_weights: Literal["none", "balanced"] = "none"
-    """`balanced` weighs each class in the loss by the inverse of its count."""
+    class_weights: Literal["none", "balanced"] | None = None
+    """`balanced` weighs each class in the loss by the inverse of its count. Default: `balanced`, or `none` where
+    `selection_metric` is `accuracy`."""
+    max_gradient_norm: float | None = field(default=None, metadata={"gt": 0})
+    """Gradients are clipped to this norm."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +80,8 @@ class MemberRecipe(Recipe):
     """`adam`, `adamw`, or `sgd` with momentum."""
     weight_decay: float = field(default=0.01, metadata={"ge": 0})
     """Decoupled for `adamw`; an L2 penalty for the others."""
+    max_gradient_norm: float | None = field(default=1.0, metadata={"gt": 0})
+    """Gradients are clipped to this norm."""
     head_epochs: int = field(default=30, metadata={"ge": 0})
     """Epochs of stage 1, which trains the head on frozen features."""
     head_learning_rate: float = field(default=1e-3, metadata={"gt": 0})
@@ -83,7 +89,13 @@ class MemberRecipe(Recipe):
     finetune_epochs: int | None = field(default=6, metadata={"ge": 0})
     """Epochs of stage 2, which trains all layers. `null` is the paper's 20, and its 30 for Inception."""
     finetune_learning_rate: float | None = field(default=None, metadata={"gt": 0})
-    """The first rate of stage 2. Unless set: 0.0003 for a backbone with BatchNorm, else the paper's 0.0001."""
+    """The first rate of stage 2. Default: 0.0003 for a backbone with BatchNorm, 0.00005 for one with LayerNorm, else
+    the paper's 0.0001."""
+    warmup_epochs: float = field(default=1, metadata={"ge": 0})
+    """The rate of stage 2 rises from zero, step by step, over this many epochs."""
+    layer_decay: float | None = field(default=None, metadata={"gt": 0, "le": 1})
+    """In stage 2, each block of the backbone learns at this share of the next block's rate. Default: 0.75 for a
+    backbone with LayerNorm and no BatchNorm, else 1."""
     schedule: Schedule = "cosine"
     """`cosine` anneals the rate over each stage. `plateau`, the paper's way, divides it by 10 after 10 epochs without a
     better validation score."""

@@ -1,6 +1,7 @@
 """Learning rates and best checkpoints, as pure functions of a stage's history."""
 
 import math
+from collections.abc import Mapping
 
 from raytrain.evaluation.scores import SelectionMetric
 from raytrain.stopping import Epoch, History
@@ -30,7 +31,17 @@ def cosine_rate(first_rate: float, history: History, epochs: int) -> float:
     return first_rate * (1 + math.cos(math.pi * history[-1].epoch / epochs)) / 2
 
 
+def warmup_share(warmup_epochs: float, epochs_before: int, share_of_epoch: float) -> float:
+    return min(1.0, (epochs_before + share_of_epoch) / warmup_epochs) if warmup_epochs else 1.0
+
+
 def best_epoch(history: History, metric: SelectionMetric) -> Epoch | None:
-    """The highest validation score; on a tie, the lowest validation loss."""
+    """The highest validation score; on a tie, or where the score is undefined, the lowest validation loss."""
     scored = [epoch for epoch in history if math.isfinite(epoch.val_loss)]
-    return max(scored, key=lambda epoch: (validation_score(epoch, metric), -epoch.val_loss), default=None)
+    return max(scored, key=lambda epoch: (max(0.0, validation_score(epoch, metric)), -epoch.val_loss), default=None)
+
+
+def best_checkpoint(histories: Mapping[int, History], metric: SelectionMetric) -> tuple[int, int] | None:
+    """The stage and the epoch that `best_epoch` takes from all stages."""
+    best = best_epoch([epoch for history in histories.values() for epoch in history], metric)
+    return best and (1 if best in histories.get(1, ()) else 2, best.epoch)

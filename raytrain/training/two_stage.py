@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,11 @@ from raytrain.stopping import Epoch
 from raytrain.stopping.weight_entropy import WeightEntropy
 from raytrain.training.augmentation import augmented
 from raytrain.training.averaging import Average
-from raytrain.training.batchnorm import batchnorm_layers
 from raytrain.training.examples import Examples, Splits
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
-from raytrain.training.recipes import RATE_WITH_BATCHNORM, RATE_WITHOUT_BATCHNORM, MemberRecipe, derive_seed
-from raytrain.training.schedule import best_epoch, cosine_rate, plateau_rate
+from raytrain.training.recipes import USUAL_FINETUNING, MemberRecipe, derive_seed
+from raytrain.training.schedule import best_checkpoint, cosine_rate, plateau_rate, warmup_share
 from raytrain.training.team import SOLO, Team
 
 if TYPE_CHECKING:
@@ -59,9 +59,8 @@ class TwoStages:
         self.entropy = WeightEntropy(model.head)
         self.histories: dict[int, list[Epoch]] = {}
         """By stage."""
-        self.last_stage = 2 if recipe.finetune_epochs else 1
         self.best: Weights = {}
-        """Of the part of the model that the last stage trains."""
+        """The best checkpoint of both stages. During stage 1 it holds only the head."""
         self._learner: Learner | None = None
         self._average: Average | None = None
         self._saved: dict[str, Any] = {}
@@ -89,8 +88,8 @@ class TwoStages:
             self._average = Average(self.model, self.plain["train"], 0, self.seed, self.hardware)
             if saved := self._saved.get("average"):
                 self._average.load_state_dict(saved)
-        usual_rate = RATE_WITH_BATCHNORM if batchnorm_layers(self.model.backbone) else RATE_WITHOUT_BATCHNORM
-        rate = self.recipe.finetune_learning_rate or usual_rate
+        self.best = snapshot(self.model) | self.best
+        rate = self.recipe.finetune_learning_rate or USUAL_FINETUNING[self.model.normalisation][0]
         yield from self._stage(2, self.model, self.hardware, examples, self.plain["val"], rate, epochs)
 
     def _stage(
@@ -103,7 +102,10 @@ class TwoStages:
         first_rate: float,
         epochs: int,
     ) -> Iterator[Epoch]:
-        self._learner = learner = Learner(trained, self.recipe, self.uncropped.targets.bincount(), hardware, self.team)
+        decay = self.recipe.layer_decay or USUAL_FINETUNING[self.model.normalisation][1]
+        layers = self.model.layers(decay) if stage == 2 and decay < 1 else None
+        counts, warmup_epochs = self.uncropped.targets.bincount(), self.recipe.warmup_epochs * (stage == 2)
+        self._learner = learner = Learner(trained, self.recipe, counts, hardware, self.team, layers)
         if self._saved:
             learner.load_state_dict(self._saved["learner"])
             self._saved = {}
@@ -114,14 +116,19 @@ class TwoStages:
                 rate = cosine_rate(first_rate, history, epochs)
             else:
                 rate = plateau_rate(first_rate, history, self.metric)
-            signals = learner.train_epoch(examples(number), rate, derive_seed(self.seed, stage, number))
+            warmup = partial(warmup_share, warmup_epochs, number - 1)
+            signals = learner.train_epoch(examples(number), rate, derive_seed(self.seed, stage, number), warmup)
             signals |= learner.validate(trained, val)
             if self._average:
                 signals["churn"] = self.team.gather(self._average.add(trained))[0]  # all must stop together
             history.append(Epoch(number, **signals, entropy=self.entropy(), seconds=time.perf_counter() - started))
-            if stage == self.last_stage and best_epoch(history, self.metric) is history[-1]:
-                self.best = snapshot(trained)
+            if self.selected() == (stage, number):
+                prefix = "head." if stage == 1 else ""
+                self.best = {prefix + name: tensor for name, tensor in snapshot(trained).items()}
             yield history[-1]
+
+    def selected(self) -> tuple[int, int] | None:
+        return best_checkpoint(self.histories, self.metric)
 
     def stop_reason(self, stage: int) -> str | None:
         """Why a stage ends before its last epoch, if it does."""
@@ -144,16 +151,13 @@ class TwoStages:
     def _features(self, examples: Examples) -> Examples:
         return Examples.held(compute_outputs(self.model.backbone, examples, self.hardware, self.team), examples.targets)
 
-    def finish(self) -> tuple[int, dict[str, np.ndarray]]:
-        """Put the best checkpoint into the model. Returns its epoch and its logits by split, the held-out in fp32."""
-        best = best_epoch(self.histories[self.last_stage], self.metric)
-        if best is None:
+    def finish(self) -> dict[str, np.ndarray]:
+        """Put the best checkpoint into the model. Returns its logits by split, the held-out in fp32."""
+        if self.selected() is None:
             raise FloatingPointError("the loss was not finite from the first epoch on; lower the learning rate")
-        (self.model if self.last_stage == 2 else self.model.head).load_state_dict(self.best)
-        hardware = dict.fromkeys(self.plain, self.hardware.exact) | {
-            "train": self.hardware
-        }  # only the stack reads those
-        return best.epoch, {
+        self.model.load_state_dict(self.model.state_dict() | self.best)
+        hardware = {"train": self.hardware, "val": self.hardware.exact, "test": self.hardware.exact}
+        return {
             split: compute_outputs(self.model, examples, hardware[split], self.team).numpy()
             for split, examples in self.plain.items()
         }

@@ -110,3 +110,20 @@ def test_tensors_get_the_answers_of_arrays(catalog):
     for model in map(catalog.combiner, catalog.names):
         np.testing.assert_allclose(model.probabilities(tensors), model.probabilities(logits), atol=1e-6)
         np.testing.assert_array_equal(model.choices(tensors), model.choices(logits))
+
+
+@pytest.mark.parametrize("counts", [(380, 20), (300, 80, 20)])
+def test_balancing_finds_a_rare_class_and_leaves_the_probabilities(counts):
+    """Normal evidence under the true priors: the most likely class is seldom the rare one."""
+    random, model, priors = np.random.default_rng(0), SoftVote(["a"]), np.log(counts)
+
+    def sample(times):
+        targets = np.repeat(np.arange(len(counts)), np.multiply(counts, times))
+        evidence = random.normal(np.eye(len(counts))[targets] * 1.2)
+        return {"a": 1.2 * evidence + priors}, targets
+
+    balanced, (logits, targets) = Calibrated.of(model, fit_calibration(model, *sample(1), balance=True)), sample(20)
+    rare = len(counts) - 1
+    before, after = (np.mean(one.choices(logits)[targets == rare] == rare) for one in (model, balanced))
+    assert (before < 0.3, after > 0.6) == (True, True)
+    np.testing.assert_array_equal(balanced.probabilities(logits), model.probabilities(logits))

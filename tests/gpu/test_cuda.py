@@ -36,7 +36,7 @@ def made_up(count, size=32, device="cuda"):
 def trained(model, data, precision="fp32", *, replayed=True, optimizer="adam"):
     """Five epochs with a short last batch and a change of rate. Returns the losses and the weights."""
     model = deepcopy(model).cuda()
-    recipe = Recipe(batch_size=16, optimizer=optimizer, class_weights="balanced")
+    recipe = Recipe(batch_size=16, optimizer=optimizer, class_weights="balanced", max_gradient_norm=1)
     learner = Learner(model, recipe, data.targets.bincount(), Hardware.choose("cuda", precision))
     learner.is_replayed &= replayed
     rates = [1e-2, 1e-2, 1e-2, 1e-3, 1e-3]
@@ -60,7 +60,7 @@ def test_replayed_steps_are_the_ordinary_ones_dropout_included(precision, optimi
     assert not replays
     torch.testing.assert_close(trained(model, data, precision, optimizer=optimizer), ordinary)
     waits_for_the_scaler = (optimizer, precision) == ("sgd", "fp16")
-    assert len(replays) == (0 if waits_for_the_scaler else 25 - 4)
+    assert len(replays) == (0 if waits_for_the_scaler else 25 - 2)
 
 
 def test_a_step_that_waits_for_the_device_or_runs_unknown_code_is_not_replayed(replays):
@@ -142,7 +142,7 @@ def test_a_member_trains_in_both_stages(tmp_path, name, replays):
     training = TwoStages(Member(name, Shape(2, 1, 96)), recipe, images, "accuracy", 0, Hardware.choose("cuda"))
     assert len(list(training.epochs())) == 5
     assert len(replays) == 5 * 6 - 2
-    _, logits = training.finish()
+    logits = training.finish()
     on_cpu = splits.examples("test", tmp_path / "96.npy", torch.device("cpu"))
     expected = compute_outputs(training.model.cpu(), on_cpu, Hardware.choose("cpu", "fp32"))
     torch.testing.assert_close(torch.tensor(logits["test"]), expected, atol=1e-3, rtol=1e-3)

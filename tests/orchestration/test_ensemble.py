@@ -64,7 +64,7 @@ def test_members_train_in_two_stages_and_are_combined(ensemble):
     assert list(ensemble.metrics.model.unique()) == [*MEMBERS[:2], *COMBINERS]
     assert ensemble.epochs.groupby(["member", "stage"]).epoch.max().tolist() == [3, 4, 3, 4]
     val = ensemble.metrics[ensemble.metrics.split == "val"].set_index("model").balanced_accuracy
-    assert val[ensemble.recommended] == val.max() > 0.6
+    assert (ensemble.recommended, val["stacked"] > 0.6) == ("stacked", True)
     assert_metrics_follow_from_predictions(ensemble.folder, "sick")
 
 
@@ -150,6 +150,18 @@ def test_adding_a_member_trains_only_that_one_and_recombines(ensemble, manifest,
         raytrain.run_ensemble(manifest, other_weights, out=copy)
 
 
+def test_a_member_with_damaged_weights_is_not_handed_over_and_is_trained_again(ensemble, manifest, weights, tmp_path):
+    copy = shutil.copytree(ensemble.folder.path, tmp_path / "run")
+    damaged, other = (copy / "weights" / f"{name}.safetensors" for name in MEMBERS[:2])
+    whole, written = damaged.read_bytes(), other.stat().st_mtime_ns
+    damaged.write_bytes(whole[:-100] + bytes(100))
+    for use in (raytrain.rebuild_report, raytrain.load_model):
+        with pytest.raises(raytrain.InputError, match=r"test_resnet\.safetensors is missing or damaged"):
+            use(copy)
+    assert raytrain.run_ensemble(manifest, ensemble_config(weights), out=copy).metrics.equals(ensemble.metrics)
+    assert (damaged.read_bytes(), other.stat().st_mtime_ns) == (whole, written)
+
+
 def test_permuting_the_test_labels_changes_no_choice(ensemble, weights, tmp_path):
     manifest = write_manifest(tmp_path)
     table = pd.read_csv(manifest)
@@ -177,7 +189,7 @@ def test_two_workers_train_many_classes_and_count_each_image_once(weights, tmp_p
     assert count % 2
     hits = count * result.epochs.train_accuracy
     np.testing.assert_allclose(hits, hits.round(), atol=1e-9)
-    selected = result.epochs[(result.epochs.stage == 2) & (result.epochs.epoch == result.members.selected_epoch[0])]
+    selected = result.epochs.merge(result.members, left_on=["stage", "epoch"], right_on=["selected_stage", "selected_epoch"])
     val = rows(result.predictions, MEMBERS[0], "val")
     assert selected.val_loss.item() == pytest.approx(metrics.log_loss(val.label, val.filter(regex="^p_")), rel=1e-4)
     assert_metrics_follow_from_predictions(result.folder, positive=None)

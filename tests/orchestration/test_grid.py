@@ -132,6 +132,34 @@ def test_settled_ends_its_trial_and_its_kept_weights_predict_what_was_recorded(g
     np.testing.assert_allclose(predicted.filter(like="p_"), recorded, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "length"),
+    [("weights/{}.safetensors", 1000), ("weights/{}.safetensors", None), ("records/{}.json", None)],
+    ids=["truncated weights", "no weights", "no record"],
+)
+def test_a_winner_with_a_lost_file_is_no_model_until_it_alone_is_trained_again(grid, copy, scans, pattern, length):
+    winner = grid.trials.record[grid.trials.weights_kept].iloc[0]
+    path, whole = copy / pattern.format(winner), (copy / f"weights/{winner}.safetensors").read_bytes()
+    path.write_bytes(path.read_bytes()[:length]) if length else path.unlink()
+    reported = raytrain.rebuild_report(copy)
+    assert not reported.is_complete
+    assert raytrain.load_model(copy).name == reported.best == f"{TINY}/entropy"
+
+    again = raytrain.run_grid(scans, grid_config(), out=copy)
+    assert (again.is_complete, again.best) == (True, grid.best)
+    assert (copy / f"weights/{winner}.safetensors").read_bytes() == whole
+    assert list(again.trials.record[again.trials.seconds != grid.trials.seconds]) == [winner]
+
+
+@pytest.mark.parametrize("suffix", [".json", ".parquet"])
+def test_a_damaged_record_is_trained_again(grid, copy, scans, suffix):
+    (copy / "records" / (grid.trials.record[0] + suffix)).write_bytes(b"{")
+    with pytest.raises(raytrain.InputError, match="damaged. Run the training command again"):
+        raytrain.rebuild_report(copy)
+    raytrain.run_grid(scans, grid_config(), out=copy)
+    assert_same_tables(copy, grid.folder)
+
+
 def test_asking_for_less_loses_nothing(grid, copy, scans):
     fewer = raytrain.run_grid(scans, grid_config(learning_rates=[0.003]), out=copy)
     assert sorted(fewer.trials.record) == sorted(grid.trials.record)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 from raytrain.combining import softmax
 from raytrain.config import load_settings
@@ -132,7 +133,7 @@ def _save(folder: RunFolder, record: TrialRecord | MemberRecord, fold: int, outp
     rows = {split: np.flatnonzero(folder.images.split[folder.images.fold == fold] == split) for split in outputs}
     columns = [f"output_{index}" for index in range(outputs["test"].shape[1])]
     outputs = {split: values.astype(np.float32) for split, values in outputs.items()}
-    folder.save_unit(record, outputs_table(outputs, rows, columns), None)
+    folder.save_unit(record, outputs_table(outputs, rows, columns), {"weight": torch.zeros(1)})
 
 
 def _logits(folder: RunFolder, split: str, fold: int, skill: float, random: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from raytrain.errors import InputError
-from raytrain.files import write_bytes
 from raytrain.orchestration.rebuilding import publish_ensemble
 from raytrain.store import adopting
 from raytrain.store.ensemble_results import derive_ensemble
@@ -30,7 +29,6 @@ def adopted(grid, settings=QUIET, count=None):
     folder = start_run(grid.path.parent / "ensemble", "ensemble", settings, CLASSES, grid=origin)
     adopting.forget_unstackable(folder)
     for member in origin.members[:count]:
-        write_bytes(grid.weights_path(member.id), b"")
         adopting.adopt(member, grid, folder, lambda rows: np.full((len(rows), 3), 1 / 3))
     return folder
 

@@ -6,8 +6,8 @@ import pytest
 from upath import UPath
 
 from raytrain.errors import InputError
-from raytrain.store import RunFolder
-from raytrain.store.lock import is_held, locked
+from raytrain.store import RunFolder, lock
+from raytrain.store.lock import check_held, is_held, locked
 from tests.support.processes import Command
 
 
@@ -49,3 +49,17 @@ def test_the_lock_of_another_machine_lapses_with_its_lease(folder):
     claim(age=61)
     with locked(folder) as name:
         assert name == "8"
+
+
+def test_a_command_whose_lapsed_lock_was_taken_does_not_take_it_back(folder, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.01)
+    claims, other = folder.work / "locks", {"host": "elsewhere", "pid": 1, "process_started": 0, "renewed": time.time()}
+    with locked(folder) as name:
+        (claims / "2").write_text(json.dumps(other))
+        assert (is_held(folder, name), is_held(folder, "2")) == (False, True)
+        time.sleep(0.1)
+        (claims / name).unlink()
+        time.sleep(0.1)
+        with pytest.raises(InputError, match="Another command has taken over"):
+            check_held(folder, name)
+    assert [claim.name for claim in claims.iterdir()] == ["2"]

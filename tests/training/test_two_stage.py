@@ -1,11 +1,13 @@
 import io
 from copy import deepcopy
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torchvision.transforms import RandomResizedCrop
 
 from raytrain.models.architectures import Shape
@@ -16,7 +18,7 @@ from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, snapshot
 from raytrain.training.recipes import Augmentation, MemberRecipe, derive_seed
-from raytrain.training.schedule import cosine_rate, plateau_rate
+from raytrain.training.schedule import best_epoch, cosine_rate, plateau_rate
 from raytrain.training.two_stage import MemberImages, TwoStages
 from tests.support.images import write_cache
 
@@ -80,19 +82,43 @@ def test_the_backbone_runs_once_per_view_in_stage_one(new_training, views, passe
     assert sum(seen) == 60 * passes + 20
 
 
-def test_the_best_validation_checkpoint_of_stage_two_is_kept(new_training):
-    training, states = new_training(finetune_epochs=6, finetune_learning_rate=0.02), []
+@pytest.mark.parametrize(("rate", "stage"), [(0.01, 2), (1e3, 1), (1e30, 1)])
+def test_the_best_checkpoint_of_both_stages_is_kept_even_if_stage_two_ruins_the_network(new_training, rate, stage):
+    training, states = new_training(finetune_epochs=6, finetune_learning_rate=rate), []
     for epoch in training.epochs():
-        states.append((epoch.val_accuracy, -epoch.val_loss, epoch.epoch, snapshot(training.model)))
-    accuracy, _, number, state = max(states[4:], key=lambda entry: entry[:2])
-    selected, logits = training.finish()
-    assert selected == number
+        if np.isfinite(epoch.val_loss):
+            place = max(training.histories), epoch.epoch
+            states.append((epoch.val_accuracy, -epoch.val_loss, place, snapshot(training.model)))
+    accuracy, _, place, state = max(states, key=lambda entry: entry[:2])
+    logits = training.finish()
+    assert training.selected() == place == (stage, place[1])
     torch.testing.assert_close(training.model.state_dict(), state, atol=0, rtol=0)
     assert np.mean((logits["val"][:, 0] > 0) == training.plain["val"].targets.numpy()) == accuracy
 
 
+def test_where_the_score_is_undefined_the_lowest_validation_loss_is_kept():
+    history = [Epoch(0), Epoch(1, val_loss=0.9), Epoch(2, val_loss=0.2), Epoch(3, val_loss=0.4)]
+    assert best_epoch(history, "auc").epoch == 2
+
+
+def test_the_rate_of_stage_two_rises_step_by_step_and_falls_from_the_head_down(new_training):
+    settings = {"head_epochs": 0, "finetune_learning_rate": 0.08, "schedule": "plateau", "batch_size": 15}
+    training, rates = new_training("test_convnext", warmup_epochs=2, layer_decay=0.5, **settings), []
+
+    def note(optimizer, *_):
+        rates.append({p: float(group["lr"]) for group in optimizer.param_groups for p in group["params"]})
+
+    with register_optimizer_step_pre_hook(note):
+        list(training.epochs())
+    model = training.model
+    assert [step[model.head[0].weight] for step in rates] == pytest.approx([*np.arange(1, 9) / 100, *[0.08] * 4])
+    assert rates[-1].keys() == set(model.parameters())
+    blocks = [stage.blocks[0].conv_dw.weight for stage in model.backbone[1].stages]
+    assert all(rates[-1][lower] <= rates[-1][upper] / 2 for lower, upper in pairwise(blocks))
+
+
 @pytest.mark.parametrize(
-    ("name", "given", "rate"), [("test_resnet", None, 3e-4), ("test_convnext", None, 1e-4), ("test_convnext", 0.5, 0.5)]
+    ("name", "given", "rate"), [("test_resnet", None, 3e-4), ("test_convnext", None, 5e-5), ("test_vit", None, 5e-5), ("test_nfnet", None, 1e-4), ("test_convnext", 0.5, 0.5)]
 )
 def test_stage_two_starts_slower_without_batchnorm_unless_a_rate_is_given(new_training, name, given, rate):
     training = new_training(name, head_epochs=0, finetune_learning_rate=given)

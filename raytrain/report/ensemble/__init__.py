@@ -23,7 +23,7 @@ def compose(folder: RunFolder, result: EnsembleResult) -> Report:
         answer=answer(findings) if findings.members else [f"No member has finished{where}, so there is no answer yet."],
         sections=[
             *(_results(findings) if findings.members else []),
-            *closing_sections(folder, methods(folder), result.members),
+            *closing_sections(folder, methods(folder, result), result.members),
         ],
     )
 

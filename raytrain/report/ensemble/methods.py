@@ -10,7 +10,9 @@ from raytrain.report.wording import METRIC_NAMES, listed, sentences, when
 from raytrain.stopping import Entropy
 from raytrain.store import RunFolder
 from raytrain.store.adopting import STACK_IMAGES
+from raytrain.store.ensemble_results import EnsembleResult
 from raytrain.store.folder import GridOrigin
+from raytrain.training.schedule import best_checkpoint
 
 SCHEDULES = {
     "plateau": "cut tenfold after 10 epochs without a better validation score",
@@ -18,19 +20,27 @@ SCHEDULES = {
 }
 
 
-def methods(folder: RunFolder) -> list[str]:
+def methods(folder: RunFolder, result: EnsembleResult) -> list[str]:
     settings, positive = folder.settings, folder.info.positive_class
     ensemble, metric = settings.ensemble, METRIC_NAMES[settings.selection_metric]
     grid = folder.info.from_grid
     images = when(grid, f"up to {STACK_IMAGES:,} images of ") + "the training set"
     training = sentences(
         describe_data(folder),
-        _describe_grid(grid) if grid else _describe_fine_tuning(settings, metric),
+        _describe_grid(grid) if grid else _describe_fine_tuning(settings, result, metric),
         f"For the hard and the soft vote, members were ranked by validation {metric}, and the number of top members "
         "that validated best was used. The stack, one linear layer over all members' "
         f"{'log-probabilities' if grid else 'logits'}, began at equal weights and was trained on {images} for "
         f"{count(ensemble.stack_epochs, 'epoch')} at a rate of {ensemble.stack_learning_rate:g}, keeping its best "
-        f"checkpoint. The model with the best validation {metric}, then AUC, is recommended.",
+        "checkpoint.",
+        f"The stack is recommended, unless the 95% interval of another model's lead in validation {metric} is above 0."
+        if all(combination.prefers_stack for combination in result.combinations.values())
+        else f"The model with the best validation {metric}, then AUC, is recommended.",
+        when(
+            any(own.offsets for fold in result.folds for own in fold.catalog.calibrations.values()),
+            "Each model's decision, but not its probabilities, was then shifted by a logistic recalibration on the "
+            "validation images, in which every class weighed the same.",
+        ),
         calibration_methods(folder),
     )
     statistics = sentences(
@@ -50,7 +60,11 @@ def _describe_grid(grid: GridOrigin) -> str:
     )
 
 
-def _describe_fine_tuning(settings: Settings, metric: str) -> str:
+def _describe_fine_tuning(settings: Settings, result: EnsembleResult, metric: str) -> str:
+    is_best_of_both = all(
+        best_checkpoint(record.histories, settings.selection_metric) in (None, (record.selected_stage, record.selected_epoch))
+        for record in result.records.values()
+    )
     sharing: dict[RecipeSettings, list[str]] = {}
     for member in plan_members(settings):
         if member.fold == 0:
@@ -59,7 +73,8 @@ def _describe_fine_tuning(settings: Settings, metric: str) -> str:
     return sentences(
         "Pretrained networks were given a new head and trained in two stages, after Hernández Santa Cruz (2021).",
         *(_describe_recipe(recipe, names) for recipe, names in sharing.items()),
-        f"Each member kept its checkpoint with the best validation {metric}.",
+        f"Each member kept the checkpoint of {'both stages' if is_best_of_both else 'its last stage'} with the best "
+        f"validation {metric}.",
     )
 
 
@@ -85,6 +100,8 @@ def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
     return sentences(
         f"For {listed(names)}, we trained {', then '.join(filter(None, stages))}, using {describe_optimizer(recipe)}.",
         f"The rate was {SCHEDULES[recipe.schedule]}.",
+        when(recipe.warmup_epochs, f"In the second stage it first rose from zero over {recipe.warmup_epochs:g} epoch(s)."),
+        when(recipe.max_gradient_norm, f"Gradients were clipped to a norm of {recipe.max_gradient_norm}."),
         when(any(changes), f"Training images were augmented by {listed(filter(None, changes))}."),
         f"The rule {recipe.stopper.describe(in_full=True)} could end the second stage early." if recipe.stopper else "",
         when(isinstance(recipe.stopper, Entropy), "It is a reconstruction of Karthik and Mahadevappa (2024)."),
