@@ -1,6 +1,7 @@
 """Plans and results as they are printed."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 from rich import box
@@ -9,6 +10,9 @@ from rich.table import Table
 
 from raytrain.config.plan import RECOMMENDED
 from raytrain.console import printable
+from raytrain.report.baselines import baseline_warning
+from raytrain.report.wording import number, p_value, percent, points, when, with_intervals
+from raytrain.store import RunFolder
 from raytrain.store.ensemble_results import EnsembleResult
 from raytrain.store.grid_results import GridResult, kept_rows
 
@@ -16,10 +20,13 @@ WIDTH_OF_A_LOG = 160
 
 
 def show_result(result: GridResult | EnsembleResult) -> None:
+    if warning := baseline_warning(RunFolder.open(result.folder), result.folds):
+        _say(f"Warning: {warning}")
+    caveat = when(warning, "; not shown to beat a baseline that sees no pixels")
     if isinstance(result, GridResult):
-        _show_grid(result)
+        _show_grid(result, caveat)
     else:
-        _show_ensemble(result)
+        _show_ensemble(result, caveat)
     report = result.folder / "report.html"
     _say(f"Report: {report}" if report.exists() else f"Tables: {result.folder}")
 
@@ -51,7 +58,7 @@ def _in_folds(rows: pd.DataFrame) -> str:
     return f" in {rows.fold.nunique()} folds" if rows.fold.any() else ""
 
 
-def _show_grid(result: GridResult) -> None:
+def _show_grid(result: GridResult, caveat: str) -> None:
     trials = result.trials
     _say_if_pooled(result)
     rows = []
@@ -59,7 +66,7 @@ def _show_grid(result: GridResult) -> None:
         ok = own[own.status == "ok"]
         remarks = own.status.mask((own.status == "ok") & (own.stop_reason == "max_epochs"), "capped").value_counts()
         notes = ", ".join(f"{count} {remark}" for remark, count in remarks.items() if remark != "ok")
-        epochs, accuracy = _number(ok.epochs.mean(), ".1f"), _number(ok.test_accuracy.mean(), ".1%")
+        epochs, accuracy = number(ok.epochs.mean()), percent(ok.test_accuracy.mean())
         rows.append((architecture, stopper, len(ok), epochs, accuracy, notes))
     _table(["architecture", "rule", "ok", "epochs", "test accuracy", "notes"], rows, texts=2)
     if len(result.comparison):
@@ -70,11 +77,16 @@ def _show_grid(result: GridResult) -> None:
     for best in kept[kept.model == result.best].sort_values("fold").itertuples():
         basis = "chosen on validation" if best.trained_on == "train" else "unvalidated, chosen on training loss"
         model = f"{best.architecture}/{best.stopper} at {best.learning_rate:g}"
-        _say(f"Best model{_of_fold(result, best.fold)}, {basis}: {model}, test accuracy {best.test_accuracy:.1%}.")
-    for accuracy in result.kept.test_accuracy[result.kept.model == RECOMMENDED]:
-        _say(f"Pooled, their test accuracy is {accuracy:.1%}. `predict` uses their mean.")
+        where = _of_fold(result, best.fold)
+        _say(f"Best model{where}, {basis}: {model}, {_accuracies(best)}{when(not where, caveat)}.")
+    for pooled in result.kept[result.kept.model == RECOMMENDED].itertuples():
+        _say(f"Pooled over the folds: {_accuracies(pooled)}{caveat}. `predict` uses their mean.")
     _say_calibration(result)
     _say_what_is_missing(trials.status, "results")
+
+
+def _accuracies(row: Any) -> str:
+    return f"test accuracy {percent(row.test_accuracy)} (balanced {percent(row.test_balanced_accuracy)})"
 
 
 def _show_comparison(comparison: pd.DataFrame) -> None:
@@ -82,9 +94,9 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
     headers = ["architecture", "rule", "pairs", "epochs\nsaved", "accuracy\n(points)", "Kruskal-\nWallis p"]
     rows = [
         (
-            *(row.architecture, row.stopper, row.pairs, _number(row.epoch_reduction, ".0%")),
-            *(_number(100 * row.accuracy_change, "+.1f"), _p_value(row.kruskal_p)),
-            f"{_p_value(row.shapiro_p)} / {_p_value(row.baseline_shapiro_p)}",
+            *(row.architecture, row.stopper, row.pairs, number(row.epoch_reduction, ".0%")),
+            *(points(row.accuracy_change), p_value(row.kruskal_p)),
+            f"{p_value(row.shapiro_p)} / {p_value(row.baseline_shapiro_p)}",
         )
         for row in comparison.itertuples()
     ]
@@ -93,29 +105,27 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
         _say(
             f"{row.architecture}, {row.stopper}, with its {row.failures} dead rows and the baseline's "
             f"{row.baseline_failures}: {row.all_epoch_reduction:.0%} of epochs saved, "
-            f"{100 * row.all_accuracy_change:+.1f} points of accuracy."
+            f"{points(row.all_accuracy_change)} points of accuracy."
         )
 
 
-def _show_ensemble(result: EnsembleResult) -> None:
+def _show_ensemble(result: EnsembleResult, caveat: str) -> None:
     if len(result.pooled):
         _say_if_pooled(result)
-        val = result.pooled[result.pooled.split == "val"].set_index("model")
-        rows = [
-            (
-                row.model + " *" * (row.model == result.recommended),
-                f"{val.balanced_accuracy[row.model]:.1%}",
-                f"{row.accuracy:.1%} ({100 * row.accuracy_low:.0f}–{100 * row.accuracy_high:.0f})",
-                _number(row.f1, ".1%"),
-                f"{_number(row.auc, '.3f')} ({_number(row.auc_low, '.2f')}–{_number(row.auc_high, '.2f')})",
-            )
-            for row in result.pooled[result.pooled.split == "test"].itertuples()
-        ]
-        _table(["model", "validation\nbal. acc.", "test accuracy\n(95%)", "test F1", "test AUC\n(95%)"], rows)
+        val, test = (result.pooled[result.pooled.split == split].set_index("model") for split in ("val", "test"))
+        columns = {
+            "model": [model + when(model == result.recommended, " *") for model in test.index],
+            "validation\nbal. acc.": val.balanced_accuracy[test.index].map(percent),
+            "test bal. acc.\nin % (95%)": _with_intervals(test, "balanced_accuracy"),
+            "test\naccuracy": test.accuracy.map(percent),
+            "test AUC\nin % (95%)": _with_intervals(test, "auc"),
+        }
+        _table(list(columns), zip(*columns.values(), strict=True))
     for fold, combination in result.combinations.items():
         members = combination.combiners.get(combination.recommended, {}).get("members", ())
         model = combination.recommended + f" of {', '.join(members)}" * bool(members)
-        _say(f"* Recommended{_of_fold(result, fold)}, chosen on validation: {model}")
+        where = _of_fold(result, fold)
+        _say(f"* Recommended{where}, chosen on validation: {model}{when(not where, caveat)}")
     _say_calibration(result)
     _say_what_is_missing(result.members.status, "members")
 
@@ -146,12 +156,9 @@ def _say_what_is_missing(statuses: pd.Series, noun: str) -> None:
         _say(f"Of {len(statuses)} {noun}: {missing}. Running the same command again takes them up.")
 
 
-def _number(value: float, spec: str) -> str:
-    return "–" if pd.isna(value) else format(value, spec)
-
-
-def _p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else _number(p, ".3f")
+def _with_intervals(scores: pd.DataFrame, metric: str) -> list[str]:
+    """Narrower than on the page, so that the table fits a terminal."""
+    return [cell.replace(" to ", "–") for cell in with_intervals(scores, metric)]
 
 
 def _stdout() -> Console:

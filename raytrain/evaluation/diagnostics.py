@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from raytrain.evaluation.bootstrap import patient_numbers
+from raytrain.evaluation.intervals import patient_numbers
 from raytrain.evaluation.scores import Predictions, score
 
 CLASS_METRICS = ["sensitivity", "specificity", "precision", "f1"]
@@ -27,19 +27,22 @@ def class_scores(targets: np.ndarray, predictions: Predictions) -> pd.DataFrame:
 def by_patient(
     targets: np.ndarray, predictions: Predictions, groups: np.ndarray
 ) -> tuple[np.ndarray, Predictions, np.ndarray]:
-    """Targets, mean probabilities and groups with a row per patient; one with two classes has a row for each.
+    """Targets, mean probabilities and groups with a row per patient. A model's threshold applies to the mean.
 
-    A model's threshold applies to the mean.
+    A patient with images of several classes has no one true class, and is left out. To average each class's images
+    apart would tell the model which of them belong together.
     """
     num_classes = predictions.probabilities.shape[1]
-    cases = patient_numbers(groups) * num_classes + targets
+    patients = patient_numbers(groups)
     probabilities, grounds, votes = (
-        pd.DataFrame(values).groupby(cases).mean().to_numpy()
+        pd.DataFrame(values).groupby(patients).mean().to_numpy()
         for values in (predictions.probabilities, predictions.grounds, np.eye(num_classes)[predictions.choices])
     )
     is_leading = np.isclose(grounds, grounds.max(axis=1, keepdims=True), rtol=0, atol=1e-12)
-    _, firsts = np.unique(cases, return_index=True)
-    return targets[firsts], Predictions(probabilities, np.where(is_leading, votes, -1).argmax(axis=1)), groups[firsts]
+    choices = np.where(is_leading, votes, -1).argmax(axis=1)
+    is_kept = pd.Series(targets).groupby(patients).nunique().to_numpy() == 1
+    firsts = np.unique(patients, return_index=True)[1][is_kept]
+    return targets[firsts], Predictions(probabilities[is_kept], choices[is_kept]), groups[firsts]
 
 
 def brier_score(targets: np.ndarray, predictions: Predictions) -> float:

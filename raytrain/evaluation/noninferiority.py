@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from raytrain.evaluation.bootstrap import interval, patient_numbers, resampled_means
+from raytrain.evaluation.bootstrap import interval, resampled_means
+from raytrain.evaluation.intervals import patient_numbers
 
 Verdict = Literal["non-inferior", "inferior", "inconclusive"]
 

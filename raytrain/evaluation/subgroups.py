@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from raytrain.evaluation.bootstrap import patient_numbers, score_with_intervals
+from raytrain.evaluation.intervals import patient_numbers, score_with_intervals
 from raytrain.evaluation.scores import METRICS, Predictions
 
 SCORE_COLUMNS = [

@@ -4,13 +4,14 @@ import io
 import logging
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
 
 import matplotlib.style
 import numpy as np
+import pandas as pd
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -19,6 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from raytrain.report.document import Picture
+from raytrain.report.wording import METRIC_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +77,22 @@ def panels(count: int, columns: int, height_inches: float, width_inches: float =
     figure = Figure((min(PAGE_INCHES, columns * width_inches), rows * height_inches + 0.4), layout="constrained")
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def forest(
+    rows: pd.DataFrame, labels: Sequence[str], columns: Sequence[str], looks: Sequence[Mapping[str, Any]] = ()
+) -> tuple[Figure, list[Axes]]:
+    """A panel for each of `columns`, with each row's value and its `_low` and `_high` in percent."""
+    figure, all_axes = panels(len(columns), len(columns), 0.7 + 0.25 * len(rows), PAGE_INCHES / len(columns))
+    looks = looks or [{"color": COLOURS[0], "marker": "o"}] * len(rows)
+    for axes, column in zip(all_axes, columns, strict=True):
+        values = 100 * rows[[f"{column}_low", column, f"{column}_high"]].to_numpy(float)
+        for row, (line, look) in enumerate(zip(values, looks, strict=True)):
+            axes.plot(line, [row] * 3, markevery=[1], **look)
+        axes.set_yticks(range(len(rows)), labels if axes is all_axes[0] else [""] * len(rows))
+        axes.set(xlabel=f"Test {METRIC_NAMES.get(column, column)} (%)", ylim=(len(rows) - 0.4, -0.6))
+        axes.grid(axis="y", color="#eef0f3")
+    return figure, all_axes
 
 
 def palette(names: Iterable[Any]) -> dict[Any, str]:

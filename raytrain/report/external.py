@@ -9,25 +9,14 @@ import pandas as pd
 
 from raytrain import __version__
 from raytrain.data.notes import Note, count
-from raytrain.evaluation.bootstrap import RESAMPLES
-from raytrain.evaluation.diagnostics import by_patient
 from raytrain.evaluation.scores import Predictions
-from raytrain.evaluation.subgroups import score_set
 from raytrain.files import remove
 from raytrain.report import diagnostics, drawing
+from raytrain.report.baselines import COMMONEST, RULES, describe_shortfall
 from raytrain.report.building import write_files
 from raytrain.report.document import Block, Picture, Report, Section, Table
-from raytrain.report.score_tables import about_classes, about_patients, scores_table
-from raytrain.report.wording import (
-    METRIC_NAMES,
-    accuracy_with_interval,
-    percent,
-    sentences,
-    thousandths,
-    when,
-    whole,
-    without_repeats,
-)
+from raytrain.report.score_tables import about_classes, about_intervals, patients_blocks, score_patients, scores_table
+from raytrain.report.wording import percent, sentences, thousandths, when, whole, with_interval, without_repeats
 from raytrain.store import RunFolder
 from raytrain.store.catalog import Catalog
 from raytrain.store.evaluation import Evaluation
@@ -87,16 +76,21 @@ def describe_scores(result: Evaluation, positive: str | None) -> list[str]:
     scores = result.metrics.iloc[0]
     patients = "" if pd.isna(scores.patients) else f" of {count(int(scores.patients), 'patient')}"
     rates = [f"{name} is {percent(scores[name])}" for name in ("sensitivity", "specificity") if pd.notna(scores[name])]
-    commonest = result.predictions.label.value_counts(normalize=True).max()
+    labels, answers, chance = result.predictions.label, result.predictions.prediction.to_numpy(), 1 / scores.classes
     paragraphs = [
+        when(
+            not scores.balanced_accuracy_low > chance,
+            describe_shortfall(scores, chance, RULES[COMMONEST], labels, answers),
+        ),
         f"The accuracy of {result.model} on {count(int(scores.images), 'image')}{patients} is "
-        f"{accuracy_with_interval(scores)}.",
+        f"{with_interval(scores, 'accuracy')}.",
         sentences(
-            when(pd.notna(scores.auc), f"Its AUC is {thousandths(scores.auc)}."),
-            f"For {positive}, {' and '.join(rates)}."
-            if positive
-            else when(scores.classes > 1, f"Its balanced accuracy is {percent(scores.balanced_accuracy)}."),
-            when(scores.classes > 1, f"Always answering the commonest class here would score {percent(commonest)}."),
+            when(
+                scores.classes > 1,
+                f"Its balanced accuracy is {with_interval(scores, 'balanced_accuracy')}, where chance is "
+                f"{percent(chance)}, and its AUC is {thousandths(scores.auc)}.",
+            ),
+            when(positive, f"For {positive}, {' and '.join(rates)}."),
         ),
     ]
     return list(filter(None, paragraphs))
@@ -125,15 +119,13 @@ def _compose(findings: ExternalFindings) -> Report:
 def _overall(findings: ExternalFindings) -> list[Block]:
     result, info = findings.result, findings.folder.info
     caption = (
-        f"Scores per image, in percent, with 95% intervals from resampling {findings.unit}. "
+        f"Scores per image, in percent, with 95% intervals that take {findings.unit} as independent. "
         f"{about_classes(info.positive_class)}"
     )
     blocks: list[Block] = [scores_table("test_scores", caption, result.metrics, {"Model": [result.model]})]
     if findings.has_patients:
-        cases = by_patient(findings.targets, findings.predictions, findings.groups)
-        scores = pd.DataFrame([score_set(*cases, info.positive, findings.folder.settings.seed)])
-        scores = scores.rename(columns={"images": "cases"})
-        blocks.append(scores_table("patient_scores", about_patients(len(cases[0])), scores, {"Model": [result.model]}))
+        scores = score_patients(findings.targets, findings.answers, findings.groups, info.positive)
+        blocks += patients_blocks(scores, [result.model])
     return blocks
 
 
@@ -147,27 +139,21 @@ def _subgroups(findings: ExternalFindings) -> list[Block]:
         "Images" + when(findings.has_patients, " /\npatients"): sizes,
     }
     caption = (
-        f"Scores in each subgroup, in percent, with 95% intervals from resampling its {findings.unit}. Subgroups "
-        "differ in their mix of classes, which moves accuracy and precision. A dash is a score that the subgroup lacks "
-        "the classes for."
+        "Scores in each subgroup, in percent, with 95% intervals. Subgroups differ in their mix of classes, which "
+        "moves accuracy and precision. A dash is a score that the subgroup lacks the classes for."
     )
     table = scores_table("subgroup_scores", caption, rows, names)
-    return [_forest(findings, rows.column + ": " + values), table] if len(rows) <= MOST_SUBGROUPS_DRAWN else [table]
+    return [_figure(findings, rows.column + ": " + values), table] if len(rows) <= MOST_SUBGROUPS_DRAWN else [table]
 
 
-def _forest(findings: ExternalFindings, labels: pd.Series) -> Picture:
+def _figure(findings: ExternalFindings, labels: pd.Series) -> Picture:
     rows, overall = findings.result.subgroups, findings.result.metrics.iloc[0]
     metrics = (
         ("sensitivity", "specificity", "auc") if findings.folder.info.positive_class else ("accuracy", "f1", "auc")
     )
-    figure, all_axes = drawing.panels(3, 3, 0.6 + 0.25 * len(rows))
+    figure, all_axes = drawing.forest(rows, [drawing.short(label) for label in labels], metrics)
     for axes, metric in zip(all_axes, metrics, strict=True):
         axes.axvline(100 * overall[metric], color=drawing.GREY, linestyle=":")
-        axes.hlines(rows.index, 100 * rows[f"{metric}_low"], 100 * rows[f"{metric}_high"], color=drawing.COLOURS[0])
-        axes.plot(100 * rows[metric], rows.index, "o", color=drawing.COLOURS[0])
-        axes.set_yticks(rows.index, [when(axes is all_axes[0], drawing.short(label)) for label in labels])
-        axes.set(xlabel=f"Test {METRIC_NAMES[metric]} (%)", ylim=(len(rows) - 0.4, -0.6))
-        axes.grid(axis="y", color="#eef0f3")
     caption = "Scores in each subgroup, with 95% intervals. The dotted line is the score of all images."
     return drawing.picture("subgroups", caption, figure)
 
@@ -193,6 +179,6 @@ def _methods(findings: ExternalFindings) -> str:
         when(any(own.temperature != 1 for own in calibrations), "Its probabilities were scaled by a temperature."),
         when(any(own.threshold is not None for own in calibrations), "It answered at its stored operating point."),
         "Nothing was trained, fitted or chosen on these images.",
-        f"Intervals are the middle 95% of {RESAMPLES:,} bootstrap resamples of the {findings.unit}, with seed "
-        f"{folder.settings.seed}. The run's id is {folder.info.id}, and raytrain {__version__} scored it.",
+        about_intervals(findings.unit),
+        f"The run's id is {folder.info.id}, and raytrain {__version__} scored it.",
     )

@@ -4,8 +4,8 @@ import pandas as pd
 
 from raytrain.config.plan import RECOMMENDED
 from raytrain.report.document import Block, Picture, Table
-from raytrain.report.drawing import COLOURS, INK, key, legend, panels, picture, short
-from raytrain.report.wording import METRIC_NAMES, heading, hundredfold, listed, percent, span, when
+from raytrain.report.drawing import COLOURS, INK, forest, key, legend, picture, short
+from raytrain.report.wording import heading, hundredfold, listed, percent, span, when
 
 SHOWN = ("accuracy", "balanced_accuracy", "auc")
 MOST_FOLDS_ACROSS = 10
@@ -25,7 +25,7 @@ def describe_choices(scores: pd.DataFrame, noun: str) -> str:
 
 def describe_spread(scores: pd.DataFrame) -> str:
     accuracy = scores.accuracy[scores.model == RECOMMENDED]
-    return f"Fold by fold it runs from {span(accuracy.min(), accuracy.max(), percent)}."
+    return f"Fold by fold, accuracy runs from {span(accuracy.min(), accuracy.max(), percent)}."
 
 
 def blocks(scores: pd.DataFrame, pooled: pd.DataFrame) -> list[Block]:
@@ -36,18 +36,14 @@ def blocks(scores: pd.DataFrame, pooled: pd.DataFrame) -> list[Block]:
 
 
 def _figure(scores: pd.DataFrame, pooled: pd.DataFrame) -> Picture:
-    figure, all_axes = panels(len(SHOWN), len(SHOWN), 0.6 + 0.25 * len(pooled))
-    rows = range(len(pooled))
+    look = {"color": INK, "marker": "|", "markersize": 12, "markeredgewidth": 1.6}
+    figure, all_axes = forest(pooled, [short(model) for model in pooled.index], SHOWN, [look] * len(pooled))
     for axes, metric in zip(all_axes, SHOWN, strict=True):
         axes.plot(100 * scores[metric], pooled.index.get_indexer(scores.model), "o", color=COLOURS[0], alpha=0.55)
-        axes.plot(100 * pooled[metric], rows, "|", color=INK, markersize=12, markeredgewidth=1.6)
-        axes.set_yticks(rows, [when(axes is all_axes[0], short(model)) for model in pooled.index])
-        axes.set(xlabel=f"Test {METRIC_NAMES[metric]} (%)", ylim=(len(pooled) - 0.4, -0.6))
-        axes.grid(axis="y", color="#eef0f3")
     legend(figure, [("a fold", key(COLOURS[0], marker="o", alpha=0.55)), ("pooled", key(marker="|", markersize=10))])
     caption = (
-        "Test scores in each fold, and of all folds' predictions together. A pooled AUC ranks the probabilities of "
-        "different models against each other, and so can lie below every fold's."
+        "Test scores in each fold, and of all folds' predictions together with their 95% intervals. A pooled AUC ranks "
+        "the probabilities of different models against each other, and so can lie below every fold's."
     )
     return picture("folds", caption, figure)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pandas as pd
 
 from raytrain.data.notes import count
-from raytrain.evaluation.bootstrap import RESAMPLES
-from raytrain.report.wording import accuracy_with_interval, listed, sentences, when, without_repeats
+from raytrain.report.score_tables import about_intervals
+from raytrain.report.wording import listed, sentences, when, with_interval, without_repeats
 from raytrain.store import RunFolder
 from raytrain.training.recipes import Recipe
 
@@ -17,7 +17,7 @@ def has_patients(folder: RunFolder) -> bool:
     return bool(folder.audit["patients_from"])
 
 
-def resampled_unit(folder: RunFolder) -> str:
+def independent_unit(folder: RunFolder) -> str:
     return "patients" if has_patients(folder) else "images"
 
 
@@ -30,7 +30,7 @@ def describe_accuracy(folder: RunFolder, scores: pd.Series) -> str:
     patients = when(has_patients(folder), f" of {count(folder.audit['patients']['test'], 'patient')}")
     images = count(len(folder.images_in("test")), "test image")
     subject = "Its accuracy" if folder.num_folds == 1 else "With each image answered by its own fold's choice, accuracy"
-    return f"{subject} on {images}{patients} is {accuracy_with_interval(scores)}."
+    return f"{subject} on {images}{patients} is {with_interval(scores, 'accuracy')}."
 
 
 def patients_caveat(folder: RunFolder) -> str:
@@ -98,7 +98,8 @@ def describe_optimizer(recipe: Recipe) -> str:
 
 
 def describe_intervals(folder: RunFolder) -> str:
-    return (
-        f"Intervals for a model's scores are the middle 95% of {RESAMPLES:,} bootstrap resamples of the "
-        f"{resampled_unit(folder)}. No model was chosen on the test set."
-    ) + when(folder.num_folds > 1, " The intervals hold for the models as trained, and not for training them again.")
+    return sentences(
+        about_intervals(independent_unit(folder)),
+        "No model was chosen on the test set.",
+        when(folder.num_folds > 1, "The intervals hold for the models as trained, and not for training them again."),
+    )

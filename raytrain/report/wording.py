@@ -61,13 +61,9 @@ def with_intervals(table: pd.DataFrame, column: str, show: Callable[[float], str
     ]
 
 
-def accuracy_with_interval(scores: pd.Series) -> str:
-    interval = (
-        f"95% interval {span(scores.accuracy_low, scores.accuracy_high, percent)}"
-        if scores.accuracy_low < scores.accuracy_high
-        else "the same in nearly every resample, so the bootstrap gives no interval"
-    )
-    return f"{percent(scores.accuracy)} ({interval})"
+def with_interval(scores: pd.Series, metric: str) -> str:
+    value, low, high = scores[[metric, f"{metric}_low", f"{metric}_high"]]
+    return f"{percent(value)} (95% interval {span(low, high, percent)})"
 
 
 def heading(metric: str) -> str:

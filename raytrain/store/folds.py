@@ -12,7 +12,7 @@ import pandas as pd
 from raytrain.combining import Calibration, Combiner
 from raytrain.combining.combiners import Logits
 from raytrain.config.plan import RECOMMENDED, in_fold
-from raytrain.evaluation.bootstrap import score_with_intervals
+from raytrain.evaluation.intervals import score_with_intervals
 from raytrain.evaluation.scores import Predictions
 from raytrain.store.catalog import Catalog, Network
 from raytrain.store.folder import RunFolder
@@ -25,7 +25,7 @@ def answer(combiner: Combiner, logits: Logits) -> Predictions:
 
 
 def scores_of(folder: RunFolder, images: pd.DataFrame, answers: Predictions) -> dict[str, float]:
-    """With intervals. An image without a patient that several folds validate on is still resampled as one."""
+    """With intervals. An image without a patient that several folds validate on still counts as one."""
     groups = images.group.mask((images.group == "") & images.path.duplicated(keep=False), images.path)
     targets = images.target.to_numpy()
     return score_with_intervals(targets, answers, groups.to_numpy(), folder.info.positive, folder.settings.seed)

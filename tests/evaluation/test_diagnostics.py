@@ -41,12 +41,12 @@ def test_the_calibration_error_weighs_bins_by_their_images():
     assert diagnostics.calibration_error(bins) == pytest.approx((0.2 + 3 * 0.1) / 4)
 
 
-def test_a_patient_is_the_mean_of_their_images_of_one_class():
-    second = np.array([0.9, 0.2, 0.1, 0.8, 0.3])
+def test_a_patient_is_the_mean_of_their_images_and_one_with_both_labels_is_left_out():
+    second = np.array([0.9, 0.2, 0.1, 0.8, 0.3, 0.7])
     answers = Predictions.most_likely(np.stack([1 - second, second], axis=1))
-    targets, merged, groups = diagnostics.by_patient(np.array([0, 0, 0, 1, 1]), answers, np.array(list("aaaab")))
-    assert (list(targets), list(groups), list(merged.choices)) == ([0, 1, 1], ["a", "a", "b"], [0, 1, 0])
-    assert merged.probabilities[:, 1] == pytest.approx([0.4, 0.8, 0.3])
+    targets, merged, groups = diagnostics.by_patient(np.array([0, 0, 0, 1, 0, 1]), answers, np.array(list("aaabbc")))
+    assert (list(targets), list(groups), list(merged.choices)) == ([0, 1], ["a", "c"], [0, 1])
+    assert merged.probabilities[:, 1] == pytest.approx([0.4, 0.7])
 
 
 def test_a_tied_hard_vote_keeps_its_answer_for_a_patient_with_one_image():

@@ -30,11 +30,11 @@ def test_it_draws_every_figure(ensemble_report):
     }
 
 
-def test_the_floors_stand_beside_the_models(ensemble_report):
+def test_the_baselines_stand_beside_the_models(ensemble_report):
     test, scores = ensemble_report.images_in("test"), table(ensemble_report, "tables/test_scores").set_index("model")
     by_format = ((test.format == "JPEG") == (test.label == "ill")).mean()
     expected = {"commonest class": (test.label == "ill").mean(), "file format": by_format, "format and size": by_format}
-    assert {name: scores.accuracy[f"floor: {name}"] for name in expected} == pytest.approx(expected)
+    assert {name: scores.accuracy[f"baseline: {name}"] for name in expected} == pytest.approx(expected)
     assert list(scores.index[:6]) == ["first", "second", "third", "hard_vote", "soft_vote", "stacked"]
     assert "The files partly give the class away" in answer(ensemble_report)
 

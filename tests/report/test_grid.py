@@ -101,9 +101,7 @@ def test_the_unpaired_protocol_says_which_rule_had_more_images(tmp_path):
 
 def test_a_single_rule_gives_a_best_model_and_no_comparison(tmp_path):
     folder = reported(fill_grid(small_grid(tmp_path, stoppers=["entropy"], paired=False, learning_rates=[0.001])))
-    assert (
-        answer(folder).strip().startswith("The best model, unvalidated and chosen on training loss, is octnet/entropy")
-    )
+    assert "The best model, unvalidated and chosen on training loss, is octnet/entropy" in answer(folder)
     assert "comparison" not in figures(folder)
 
 

@@ -29,7 +29,7 @@ def compose(folder: RunFolder, result: EnsembleResult) -> Report:
 
 
 def _results(findings: Findings) -> list[Section]:
-    per_patient = [tables.per_patient(findings)] if has_patients(findings.folder) else []
+    per_patient = tables.per_patient(findings) if has_patients(findings.folder) else []
     scores: list[Block] = [
         figures.side_by_side(findings),
         tables.per_image(findings),

@@ -8,7 +8,7 @@ from raytrain.evaluation.diagnostics import disagreement
 from raytrain.report.document import Block, Picture, Table
 from raytrain.report.drawing import COLOURS, GREY, key, legend, matrix, palette, panels, picture, short
 from raytrain.report.ensemble.findings import Findings
-from raytrain.report.provenance import fold_column, resampled_unit
+from raytrain.report.provenance import fold_column, independent_unit
 from raytrain.report.wording import (
     METRIC_NAMES,
     heading,
@@ -32,7 +32,7 @@ def blocks(findings: Findings) -> list[Block]:
 
 
 def _gains(findings: Findings) -> Table:
-    gains, unit = findings.gains, resampled_unit(findings.folder)
+    gains, unit = findings.gains, independent_unit(findings.folder)
     compared = ("accuracy", "balanced_accuracy", "f1", "auc")
     columns = (
         {"Model": gains.model}
@@ -42,7 +42,7 @@ def _gains(findings: Findings) -> Table:
     )
     caption = (
         f"Test scores less those of the member that validated best, {findings.best_member}, in points, with 95% "
-        f"intervals from a paired bootstrap over {unit}. They are not corrected for one another."
+        f"paired intervals that take {unit} as independent. They are not corrected for one another."
     )
     return Table("against_best_member", caption, gains, columns)
 

@@ -5,39 +5,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from raytrain.report.document import Picture
-from raytrain.report.drawing import (
-    COLOURS,
-    GREY,
-    INK,
-    key,
-    legend,
-    panels,
-    picture,
-    short,
-    whole_ticks,
-)
+from raytrain.report.drawing import COLOURS, GREY, INK, forest, key, legend, panels, picture, short, whole_ticks
 from raytrain.report.ensemble.findings import Findings
-from raytrain.report.provenance import resampled_unit
-from raytrain.report.wording import METRIC_NAMES, sentences, when
+from raytrain.report.provenance import independent_unit
+from raytrain.report.wording import sentences, when
 
 
 def side_by_side(findings: Findings) -> Picture:
     scores, recommended = findings.scores("test"), findings.recommended
-    kinds = {"member": COLOURS[0], "ensemble": COLOURS[1], "floor": GREY}
+    kinds = {"member": COLOURS[0], "ensemble": COLOURS[1], "baseline": GREY}
     kind_of = dict.fromkeys(findings.answers, "ensemble") | dict.fromkeys(findings.members, "member")
-    figure, all_axes = panels(3, 3, 0.6 + 0.25 * len(scores))
-    for axes, metric in zip(all_axes, ("accuracy", "f1", "auc"), strict=True):
-        values = 100 * scores[[metric, f"{metric}_low", f"{metric}_high"]].to_numpy(float)
-        for row, (model, (value, low, high)) in enumerate(zip(scores.model, values, strict=True)):
-            colour, is_recommended = kinds[kind_of.get(model, "floor")], model == recommended
-            axes.plot([low, high], [row, row], color=colour)
-            axes.plot(value, row, "*" if is_recommended else "o", color=colour, markersize=11 if is_recommended else 5)
-        axes.set_yticks(range(len(scores)), [when(axes is all_axes[0], short(model)) for model in scores.model])
-        axes.set(xlabel=f"Test {METRIC_NAMES[metric]} (%)", ylim=(len(scores) - 0.4, -0.6))
-        axes.grid(axis="y", color="#eef0f3")
+    looks = [
+        {"color": kinds[kind_of.get(model, "baseline")]}
+        | ({"marker": "*", "markersize": 11} if model == recommended else {"marker": "o"})
+        for model in scores.model
+    ]
+    figure, _ = forest(scores, [short(model) for model in scores.model], ("balanced_accuracy", "f1", "auc"), looks)
     entries = [(kind, key(colour, marker="o")) for kind, colour in kinds.items()]
     legend(figure, [*entries, ("recommended", key(marker="*", markersize=9))])
-    caption = f"Test scores, with 95% intervals from resampling {resampled_unit(findings.folder)}."
+    caption = f"Test scores, with 95% intervals that take {independent_unit(findings.folder)} as independent."
     return picture("scores", caption, figure)
 
 

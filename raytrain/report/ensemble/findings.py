@@ -8,11 +8,11 @@ import pandas as pd
 
 from raytrain.combining import COMBINERS
 from raytrain.config.plan import RECOMMENDED
-from raytrain.evaluation.bootstrap import differences_with_intervals, patient_numbers, score_with_intervals
-from raytrain.evaluation.diagnostics import by_patient
+from raytrain.evaluation.intervals import differences_with_intervals, patient_numbers
 from raytrain.evaluation.paired import sign_test
 from raytrain.evaluation.scores import Predictions
-from raytrain.report.floors import score_floors
+from raytrain.report.baselines import score_baselines
+from raytrain.report.score_tables import score_patients
 from raytrain.store import RunFolder
 from raytrain.store.ensemble_results import EnsembleResult
 from raytrain.store.folds import pooled_answers
@@ -70,12 +70,12 @@ class Findings:
         return pooled_answers(self.result.folds, "test")
 
     @cached_property
-    def floors(self) -> pd.DataFrame:
-        return score_floors(self.folder)
+    def baselines(self) -> pd.DataFrame:
+        return score_baselines(self.folder)
 
     def scores(self, split: str) -> pd.DataFrame:
-        """Per image: the models, then the floors."""
-        both = pd.concat([self.result.pooled, self.floors], ignore_index=True)
+        """Per image: the models, then the baselines."""
+        both = pd.concat([self.result.pooled, self.baselines], ignore_index=True)
         return both[both.split == split]
 
     @cached_property
@@ -88,12 +88,7 @@ class Findings:
 
     @cached_property
     def patient_scores(self) -> pd.DataFrame:
-        rows = []
-        for model, answers in self.answers.items():
-            cases = by_patient(self.targets, answers, self.groups)
-            scores = score_with_intervals(*cases, self.folder.info.positive, self.folder.settings.seed)
-            rows.append({"model": model, "cases": len(cases[0])} | scores)
-        return pd.DataFrame(rows)
+        return score_patients(self.targets, self.answers, self.groups, self.folder.info.positive)
 
     @cached_property
     def gains(self) -> pd.DataFrame:

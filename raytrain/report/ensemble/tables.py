@@ -1,28 +1,29 @@
 """The scores of members, votes and stack, side by side."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
-from raytrain.report.document import Table
+from raytrain.report.baselines import EXPLANATION
+from raytrain.report.document import Block, Table
 from raytrain.report.ensemble.findings import Findings
-from raytrain.report.floors import EXPLANATION
-from raytrain.report.provenance import fold_column, resampled_unit
-from raytrain.report.score_tables import about_classes, about_patients, scores_table
+from raytrain.report.provenance import fold_column, independent_unit
+from raytrain.report.score_tables import about_classes, patients_blocks, scores_table
 from raytrain.report.wording import MISSING, number, when, whole
 
 
 def per_image(findings: Findings) -> Table:
     caption = (
-        f"Test scores per image, in percent, with 95% intervals from resampling {resampled_unit(findings.folder)}. "
-        f"{about_classes(findings.folder.info.positive_class)} "
+        f"Test scores per image, in percent, with 95% intervals that take {independent_unit(findings.folder)} as "
+        f"independent. {about_classes(findings.folder.info.positive_class)} "
         + when(findings.folder.num_folds > 1, "Each image is answered by the models of the fold that tests it. ")
         + f"The star marks the recommended model. {EXPLANATION}"
     )
     return _scores("test_scores", caption, findings.scores("test"), findings)
 
 
-def per_patient(findings: Findings) -> Table:
-    scores = findings.patient_scores
-    return _scores("patient_scores", about_patients(scores.cases.iloc[0]), scores, findings)
+def per_patient(findings: Findings) -> list[Block]:
+    return patients_blocks(findings.patient_scores, _starred(findings.answers, findings))
 
 
 def validation(findings: Findings) -> Table:
@@ -34,8 +35,11 @@ def validation(findings: Findings) -> Table:
 
 
 def _scores(name: str, caption: str, scores: pd.DataFrame, findings: Findings) -> Table:
-    models = [model + when(model == findings.recommended, " *") for model in scores.model]
-    return scores_table(name, caption, scores, {"Model": models})
+    return scores_table(name, caption, scores, {"Model": _starred(scores.model, findings)})
+
+
+def _starred(models: Iterable[str], findings: Findings) -> list[str]:
+    return [model + when(model == findings.recommended, " *") for model in models]
 
 
 def members(findings: Findings) -> Table:

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from raytrain.data.notes import count
+from raytrain.report.baselines import baseline_warning, describe_baselines
 from raytrain.report.calibration import describe_calibration
-from raytrain.report.floors import describe_floors
 from raytrain.report.folds import ABOUT_PREDICT, describe_choices, describe_spread
 from raytrain.report.grid.tables import kept_by_fold
 from raytrain.report.provenance import describe_accuracy, patients_caveat
-from raytrain.report.wording import listed, margin_in_points, number, percent, points, sentences, when
+from raytrain.report.wording import listed, margin_in_points, number, percent, points, sentences, when, with_interval
 from raytrain.store import RunFolder
 from raytrain.store.grid_results import GridResult
 
@@ -19,7 +19,7 @@ VERDICTS = {
 }
 
 
-def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, floors: pd.DataFrame) -> list[str]:
+def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, baselines: pd.DataFrame) -> list[str]:
     trials = result.pooled
     if trials.record.isna().all():
         return [f"No trial has finished{when(folder.num_folds > 1, ' in every fold')}, so there is no answer yet."]
@@ -30,14 +30,14 @@ def answer(folder: RunFolder, result: GridResult, kept: pd.DataFrame, floors: pd
         paragraphs += [
             _about_best(folder, result, best),
             describe_calibration(folder, result.folds),
-            describe_floors(folder, floors, best.accuracy_low),
+            describe_baselines(folder, baselines),
             when(folder.num_folds > 1, ABOUT_PREDICT),
         ]
     elif result.best:
         paragraphs.append("Some fold has no healthy model, so there is no pooled score. Try lower learning rates.")
     else:
         paragraphs.append("Every finished trial collapsed or diverged, so there is no model. Try lower learning rates.")
-    return list(filter(None, [*paragraphs, _caveats(folder, trials)]))
+    return list(filter(None, [baseline_warning(folder, result.folds), *paragraphs, _caveats(folder, trials)]))
 
 
 def _about_rule(rows: pd.DataFrame, num_folds: int) -> list[str]:
@@ -96,8 +96,10 @@ def _significance(rows: pd.DataFrame) -> str:
 
 def _about_best(folder: RunFolder, result: GridResult, best: pd.Series) -> str:
     basis = "chosen on validation" if best.trained_on == "train" else "unvalidated and chosen on training loss"
-    accuracy = describe_accuracy(folder, best) + when(
-        folder.settings.calibration.sensitivity, " That is without a threshold."
+    accuracy = sentences(
+        describe_accuracy(folder, best),
+        f"Its balanced accuracy is {with_interval(best, 'balanced_accuracy')}.",
+        when(folder.settings.calibration.sensitivity, "That is without a threshold."),
     )
     if folder.num_folds > 1:
         scores = kept_by_fold(result)

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from raytrain.report.document import Block, Picture, Table
-from raytrain.report.drawing import COLOURS, GREY, INK, key, legend, panels, picture, short
-from raytrain.report.provenance import resampled_unit
+from raytrain.report.drawing import COLOURS, GREY, forest, key, legend, picture, short
+from raytrain.report.provenance import independent_unit
 from raytrain.report.wording import (
     margin_in_points,
     number,
@@ -26,21 +25,21 @@ VERDICT_MARKS = {"non-inferior": (COLOURS[2], "o"), "inconclusive": (GREY, "s"),
 def blocks(folder: RunFolder, comparison: pd.DataFrame) -> list[Block]:
     with_dead = comparison[comparison.all_pairs > comparison.pairs]
     return [
-        *([_forest(comparison)] if comparison.pairs.any() else []),
-        _verdicts(comparison, resampled_unit(folder)),
+        *([_figure(comparison)] if comparison.pairs.any() else []),
+        _verdicts(comparison, independent_unit(folder)),
         *([_with_the_dead(with_dead)] if len(with_dead) else []),
         _paired_tests(comparison),
         _paper_tests(comparison),
     ]
 
 
-def _forest(comparison: pd.DataFrame) -> Picture:
+def _figure(comparison: pd.DataFrame) -> Picture:
     baseline, margin = comparison.baseline.iloc[0], comparison.margin.iloc[0]
-    figure, (epochs, accuracy) = panels(2, 2, 0.75 + 0.26 * len(comparison), 4.8)
-    _intervals(epochs, comparison, "epoch_reduction", [(INK, "o")] * len(comparison))
-    _intervals(accuracy, comparison, "accuracy_change", [VERDICT_MARKS[verdict] for verdict in comparison.verdict])
     names = [f"{short(row.architecture)}, {short(row.stopper)}" for row in comparison.itertuples()]
-    epochs.set_yticks(range(len(names)), names)
+    looks = [{"color": colour, "marker": marker} for colour, marker in comparison.verdict.map(VERDICT_MARKS)]
+    figure, (epochs, accuracy) = forest(comparison, names, ("epoch_reduction", "accuracy_change"), looks)
+    for axes in (epochs, accuracy):
+        axes.axvline(0, color=GREY, linewidth=0.6)
     epochs.set_xlabel(f"Epochs saved against {short(baseline)} (%)")
     lowest = 100 * min(comparison.epoch_reduction.min() - 0.2, -1)  # few pairs can give a vast interval
     epochs.set_xlim(*np.clip(epochs.get_xlim(), lowest, 105))
@@ -53,15 +52,6 @@ def _forest(comparison: pd.DataFrame) -> Picture:
         "its whole interval for accuracy lies to the right of the dashed margin."
     )
     return picture("comparison", caption, figure)
-
-
-def _intervals(axes: Axes, comparison: pd.DataFrame, column: str, marks: list[tuple[str, str]]) -> None:
-    values = 100 * comparison[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
-    axes.axvline(0, color=GREY, linewidth=0.6)
-    for row, ((value, low, high), (colour, marker)) in enumerate(zip(values, marks, strict=True)):
-        axes.plot([low, high], [row, row], color=colour)
-        axes.plot(value, row, marker, color=colour)
-    axes.set(ylim=(len(values) - 0.4, -0.6), yticks=np.arange(len(values)), yticklabels=[])
 
 
 def _table(name: str, caption: str, comparison: pd.DataFrame, pattern: str, columns: dict[str, Iterable[str]]) -> Table:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from raytrain.data.notes import count
 from raytrain.report.calibration import calibration_methods
-from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, resampled_unit
+from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, independent_unit
 from raytrain.report.wording import METRIC_NAMES, listed, margin_in_points, sentences, when
 from raytrain.stopping import Entropy, Fixed, Patience, Rule, Settled
 from raytrain.store import RunFolder
@@ -114,9 +114,9 @@ def _statistics(folder: RunFolder, trials: pd.DataFrame) -> str:
         f"{pooling}Epochs were "
         "tested for normality by Shapiro-Wilk and compared by Kruskal-Wallis; epochs and accuracy were compared by "
         "the Wilcoxon signed-rank test, with Holm's correction over all comparisons. As all pairs share one test set, "
-        f"the 95% interval for the change in accuracy resamples pairs and test {resampled_unit(folder)} together, and "
-        "takes its width from their variance components and Student's t. A rule was non-inferior for an architecture "
-        f"if that interval excluded a loss of {margin_in_points(folder.settings.report.margin)} or more, both with and "
-        "without collapsed and diverged trials."
+        f"the 95% interval for the change in accuracy resamples pairs and test {independent_unit(folder)} together, "
+        "and takes its width from their variance components and Student's t. A rule was non-inferior for an "
+        f"architecture if that interval excluded a loss of {margin_in_points(folder.settings.report.margin)} or more, "
+        "both with and without collapsed and diverged trials."
     )
     return sentences(when(trials.stopper.nunique() > 1, comparisons), describe_intervals(folder))

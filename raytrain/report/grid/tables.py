@@ -1,13 +1,12 @@
 """Each architecture under each rule: its means, its kept model, and its most typical run."""
 
-import numpy as np
 import pandas as pd
 
 from raytrain.config.plan import RECOMMENDED
-from raytrain.evaluation.bootstrap import accuracy_intervals
+from raytrain.evaluation.scores import METRICS
+from raytrain.report.baselines import EXPLANATION
 from raytrain.report.class_tables import HOW_TO_READ, class_columns, class_rows
 from raytrain.report.document import Table
-from raytrain.report.floors import EXPLANATION
 from raytrain.report.wording import (
     hundredfold,
     number,
@@ -19,13 +18,14 @@ from raytrain.report.wording import (
     without_repeats,
 )
 from raytrain.store import RunFolder
+from raytrain.store.folds import scores_of
 from raytrain.store.grid_results import GridResult, kept_rows
-from raytrain.store.pooling import answers_on_test, right_answers
+from raytrain.store.pooling import answers_on_test
 
 GROUP = ["architecture", "stopper"]
 
 
-def means(folder: RunFolder, trials: pd.DataFrame, floors: pd.DataFrame) -> Table:
+def means(folder: RunFolder, trials: pd.DataFrame, baselines: pd.DataFrame) -> Table:
     is_ok = trials.status == "ok"
     measured = trials[["test_accuracy", "epochs", "images_seen", "seconds"]].astype(float).where(is_ok, axis=0)
     groups = measured.assign(
@@ -36,7 +36,7 @@ def means(folder: RunFolder, trials: pd.DataFrame, floors: pd.DataFrame) -> Tabl
     ).groupby(GROUP, sort=False)
     models = groups[["healthy", "capped", "dead"]].sum().join(groups[list(measured)].mean())
     models = models.assign(test_accuracy_sd=groups.test_accuracy.std(), epochs_sd=groups.epochs.std()).reset_index()
-    test = floors[floors.split == "test"]
+    test = baselines[baselines.split == "test"]
     below = pd.DataFrame({"architecture": test.model, "stopper": "", "test_accuracy": test.accuracy})
     rows = pd.concat([_by_architecture(models, trials), below], ignore_index=True)
     columns = {
@@ -68,37 +68,32 @@ def _by_architecture(rows: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def score_kept_models(folder: RunFolder, rows: pd.DataFrame) -> pd.DataFrame:
-    """The kept models with the interval of their `accuracy`."""
-    marks, test = right_answers(folder, rows.record), folder.images_in("test")
-    is_right = np.reshape([marks[record] for record in rows.record], (-1, len(test)))
-    low, high = np.reshape(accuracy_intervals(is_right, test.group.to_numpy(), folder.settings.seed), (-1, 2)).T
-    return _as_test_scores(rows).assign(accuracy_low=low, accuracy_high=high)
+    """The kept models with each test score and its interval."""
+    test, columns = folder.images_in("test"), [metric + end for metric in METRICS for end in ("", "_low", "_high")]
+    scores = [scores_of(folder, test, answers_on_test(folder, record)) for record in rows.record]
+    return rows.join(pd.DataFrame(scores, rows.index, columns))
 
 
 def kept_by_fold(result: GridResult) -> pd.DataFrame:
     """Each fold's kept models, with the `choice` that they are."""
-    rows = _as_test_scores(kept_rows(result.trials, result.folds))
+    rows = kept_rows(result.trials, result.folds).rename(columns=lambda column: column.removeprefix("test_"))
     return rows.assign(
         choice=[f"{row.architecture}/{row.stopper} at {row.learning_rate:g}" for row in rows.itertuples()]
     )
 
 
-def _as_test_scores(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.rename(columns=lambda column: column.removeprefix("test_"))
-
-
-def kept(folder: RunFolder, models: pd.DataFrame, floors: pd.DataFrame) -> Table:
-    val = floors[floors.split == "val"].set_index("model").add_prefix("val_")
-    rows = pd.concat([models, floors[floors.split == "test"].join(val, on="model")], ignore_index=True)
-    scores = ["val_accuracy", "val_balanced_accuracy", "accuracy", "accuracy_low", "accuracy_high", "balanced_accuracy"]
+def kept(folder: RunFolder, models: pd.DataFrame, baselines: pd.DataFrame) -> Table:
+    val = baselines[baselines.split == "val"].set_index("model").add_prefix("val_")
+    rows = pd.concat([models, baselines[baselines.split == "test"].join(val, on="model")], ignore_index=True)
+    scores = [metric + end for metric in ("accuracy", "balanced_accuracy", "auc") for end in ("", "_low", "_high")]
     columns = {
         "Model": rows.model,
         "Learning\nrate": rows.learning_rate.map(lambda rate: number(rate, "g")),
         "Validation\naccuracy (%)": rows.val_accuracy.map(hundredfold),
         "Validation\nbalanced (%)": rows.val_balanced_accuracy.map(hundredfold),
         "Test\naccuracy (%)": with_intervals(rows, "accuracy"),
-        "Test\nbalanced (%)": rows.balanced_accuracy.map(hundredfold),
-        "Test\nAUC": rows.auc.map(thousandths),
+        "Test\nbalanced (%)": with_intervals(rows, "balanced_accuracy"),
+        "Test\nAUC": with_intervals(rows, "auc", thousandths),
     }
     caption = sentences(
         "The model kept for each architecture and rule, with 95% intervals.",
@@ -110,7 +105,12 @@ def kept(folder: RunFolder, models: pd.DataFrame, floors: pd.DataFrame) -> Table
         "Validation scores were used for selection, and so are optimistic.",
         when(models.val_accuracy.isna().any(), "A model without them trained on those images, and is unvalidated."),
     )
-    return Table("kept_models", caption, rows[["model", "learning_rate", *scores, "auc"]], columns)
+    return Table(
+        "kept_models",
+        caption,
+        rows[["model", "learning_rate", "val_accuracy", "val_balanced_accuracy", *scores]],
+        columns,
+    )
 
 
 def nearest_the_mean(folder: RunFolder, trials: pd.DataFrame) -> list[Table]:
