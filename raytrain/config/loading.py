@@ -41,6 +41,9 @@ def load_settings(
     """`overrides` has dotted keys, such as `grid.max_epochs`. `config` goes over `inherited`, and they over both."""
     written = merge(inherited or {}, config if isinstance(config, Mapping) else read_settings(config) if config else {})
     written = merge(written, overrides or {})
+    data = written.get("data")
+    if isinstance(data, Mapping) and isinstance(ends := data.get("intensity_range"), str) and "," in ends:
+        written = merge(written, {"data.intensity_range": [end.strip() for end in ends.split(",")]})
     sections = {key: value for key, value in written.items() if value is not None or key not in Settings.model_fields}
     try:
         settings = Settings.model_validate(sections)
@@ -124,6 +127,8 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "value_error":
         reason = str(first["ctx"]["error"])
         return reason if reason.startswith(f"{key}.") else f"{key}: {reason}" + ("" if reason[-1] in ".?" else ".")
+    if key == "data.intensity_range":
+        return f"{key} takes two numbers, as in -1000,400, or per_image."
     if first["type"] == "missing":
         return f"{key} is required."
     if first["type"] in ("dataclass_type", "model_type"):

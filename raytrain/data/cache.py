@@ -1,6 +1,9 @@
 """Decode each image once, and keep what was learnt and the resized pixels for later runs.
 
 pixels/<source>/<state of its files>/facts.parquet, near_copies.npy, <content>-<size>.npy
+
+A shared range is known only after the split, so the scan holds each deep image in its own range. `apply_range` then
+decodes those again, into a copy of the pixels.
 """
 
 import hashlib
@@ -12,12 +15,12 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,20 +30,24 @@ from PIL import Image
 from upath import UPath
 
 from raytrain.data import near_copies
-from raytrain.data.decoding import Source, decode, to_square, with_channels
+from raytrain.data.colour import STRAY_SHARE
+from raytrain.data.decoding import Preprocessing, Source, decode, to_square, with_channels
+from raytrain.data.intensity import Levels, Scaling
 from raytrain.data.listing import Listing
 from raytrain.data.notes import Notes, count
-from raytrain.data.options import DataOptions
+from raytrain.data.options import DataOptions, Resize
 from raytrain.data.walking import REMOTE_THREADS
 from raytrain.errors import InputError
 from raytrain.files import cache_folder, is_local, replacing
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1  # raise it when decoding, the facts or the near-copy search change
+_VERSION = 2  # raise it when decoding, the facts or the near-copy search change
 _STATES_KEPT = 3  # a run that began before a file changed may still be reading an older one
 _UNUSED_SECONDS = 30 * 24 * 3600
-_COLOUR_SHARE = 0.001
+
+Options = DataOptions | Preprocessing
+Result = TypeVar("Result")
 
 
 class Facts(NamedTuple):
@@ -52,6 +59,13 @@ class Facts(NamedTuple):
     has_colour: bool = False
     patient: str = ""
     error: str = ""
+    saturation: float = 0.0
+    unused_channels: int = 0
+    takes_range: bool = False
+    """Whether a shared range applies to it. Its digest is then that of its values."""
+    low: float = np.nan
+    high: float = np.nan
+    median: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -71,31 +85,58 @@ class Scan:
 def scan(
     source: UPath,
     listing: Listing,
-    options: DataOptions,
+    options: Options,
     sizes: Iterable[int],
     before_decoding: Callable[[Listing], None],
 ) -> Scan:
     files = (f"{entry.path} {entry.stamp.size} {entry.stamp.version}" for entry in listing.entries)
-    state = digest_of([_VERSION, PIL.__version__, listing.root, options.intensity_range, *files])
+    state = digest_of([_VERSION, PIL.__version__, listing.root, _before_split(options), *files])
     folder = cache_folder() / "pixels" / digest_of([source]) / state
     sizes = sorted(set(sizes))
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.parent / "lock"), warnings.catch_warnings(action="ignore"):  # decoders' remarks on tags
-            folder.mkdir(exist_ok=True)
-            os.utime(folder)
-            known = _load(folder, listing, options, sizes)
-            missing = [size for size in sizes if not (known and known.pixels[size].exists())]
-            if known and not missing:
-                return known
-            before_decoding(listing)
-            _prune(folder)
-            return _build(folder, listing, options, sizes, missing)
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep the pixel cache in {cache_folder()}: {error.strerror or error}. "
-            "Set RAYTRAIN_CACHE to a writable folder with room."
-        ) from error
+    with _locked(folder):
+        known = _load(folder, listing, options, sizes)
+        missing = [size for size in sizes if not (known and known.pixels[size].exists())]
+        if known and not missing:
+            return known
+        before_decoding(listing)
+        _prune(folder)
+        return _build(folder, listing, options, sizes, missing)
+
+
+def scan_for_model(
+    source: UPath, listing: Listing, preprocessing: Preprocessing, before_decoding: Callable[[Listing], None]
+) -> Scan:
+    """With the pixels and the errors that `read_image` gives."""
+    scanned = scan(source, listing, preprocessing, [preprocessing.image_size], before_decoding)
+    errors = [
+        row.error
+        or preprocessing.fault(row.saturation, Levels(row.low, row.high, row.median, row.digest * row.takes_range))
+        for row in scanned.facts.itertuples()
+    ]
+    return replace(apply_range(scanned, listing, preprocessing), facts=scanned.facts.assign(error=errors))
+
+
+def apply_range(scanned: Scan, listing: Listing, preprocessing: Preprocessing) -> Scan:
+    """With the deep images in the shared range."""
+    rows = np.flatnonzero(scanned.facts["takes_range"])
+    if not (len(rows) and preprocessing.intensity_range and scanned.pixels):
+        return scanned
+    own = scanned.pixels
+    shared = {size: own[size].with_stem(f"{digest_of([own[size].stem, preprocessing.scaling])}-{size}") for size in own}
+    with _locked(next(iter(own.values())).parent), ExitStack() as stack:
+        arrays = {}
+        for size in (size for size in own if not shared[size].exists()):
+            scratch = shutil.copyfile(own[size], stack.enter_context(replacing(shared[size])))
+            arrays[size] = np.load(scratch, mmap_mode="r+")
+            stack.callback(arrays[size].flush)
+        paths = [listing.entries[row].path for row in rows] if arrays else []
+        squares_of = partial(_squares, preprocessing=preprocessing, sizes=list(arrays))
+        for row, path, squares in zip(rows, paths, _map(squares_of, listing, paths), strict=False):
+            if isinstance(squares, InputError):
+                raise InputError(f"Cannot read {path} a second time: {squares}.")
+            for array, square in zip(arrays.values(), squares, strict=True):
+                array[row] = square
+    return replace(scanned, pixels=shared)
 
 
 def note_pixels(table: pd.DataFrame, scanned: Scan, options: DataOptions, notes: Notes) -> None:
@@ -104,19 +145,38 @@ def note_pixels(table: pd.DataFrame, scanned: Scan, options: DataOptions, notes:
         notes.say(f"Reading {count(num_colour, 'colour image')} as grey; data.channels changes it.")
     elif 0 < num_colour < len(table):
         notes.say(f"Reading all images in colour, as {num_colour:,} of {len(table):,} have some.")
-    num_deep = int(table["mode"].str.match(r"I|F|MONOCHROME|float|int|uint[^8]").sum())
-    if num_deep and not options.intensity_range:
-        notes.say(
-            f"Scaling {count(num_deep, 'DICOM, 16-bit or float image')} to 8 bits, each by its own window or range; "
-            "data.intensity_range sets one range for all."
-        )
+    if len(paths := table["path"][table["unused_channels"] > 0]):
+        notes.warn(f"Skipped the channels beyond grey or red, green and blue in {count(len(paths), 'image')}.", paths)
+    if options.intensity_range == "per_image":
+        notes.say("Scaling each DICOM, 16-bit or float image to 8 bits by its own window or range.")
+    elif not options.intensity_range and (num_windowed := int((table["low"].notna() & ~table["takes_range"]).sum())):
+        notes.say(f"Showing {count(num_windowed, 'DICOM image')} in the window that each file gives.")
 
 
 def digest_of(items: Iterable[object]) -> str:
     return hashlib.sha256("\0".join(map(str, items)).encode()).hexdigest()[:32]
 
 
-def _load(folder: Path, listing: Listing, options: DataOptions, sizes: list[int]) -> Scan | None:
+def _before_split(options: Options) -> Scaling:
+    return replace(options.scaling, intensity_range=None) if options.scaling.shared_range else options.scaling
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "lock"), warnings.catch_warnings(action="ignore"):  # decoders' remarks on tags
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+            yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the pixel cache in {cache_folder()}: {error.strerror or error}. "
+            "Set RAYTRAIN_CACHE to a writable folder with room."
+        ) from error
+
+
+def _load(folder: Path, listing: Listing, options: Options, sizes: list[int]) -> Scan | None:
     try:
         facts, pairs = pd.read_parquet(folder / "facts.parquet"), np.load(folder / "near_copies.npy")
     except (OSError, ValueError, EOFError):
@@ -128,13 +188,13 @@ def _load(folder: Path, listing: Listing, options: DataOptions, sizes: list[int]
     return _describe(folder, facts, pairs, options, sizes)
 
 
-def _describe(folder: Path, facts: pd.DataFrame, pairs: np.ndarray, options: DataOptions, sizes: list[int]) -> Scan:
-    channels = options.channels or (3 if facts["has_colour"].mean() > _COLOUR_SHARE else 1)
+def _describe(folder: Path, facts: pd.DataFrame, pairs: np.ndarray, options: Options, sizes: list[int]) -> Scan:
+    channels = options.channels or (3 if facts["has_colour"].mean() > STRAY_SHARE else 1)
     content = digest_of([_VERSION, PIL.__version__, channels, options.resize, *facts["digest"].tolist()])
     return Scan(facts, pairs, channels, {size: folder / f"{content}-{size}.npy" for size in sizes})
 
 
-def _build(folder: Path, listing: Listing, options: DataOptions, sizes: list[int], missing: list[int]) -> Scan:
+def _build(folder: Path, listing: Listing, options: Options, sizes: list[int], missing: list[int]) -> Scan:
     paths = [entry.path for entry in listing.entries]
     logger.info("Reading %s.", count(len(paths), "image"))
     rows = []
@@ -161,37 +221,64 @@ def _build(folder: Path, listing: Listing, options: DataOptions, sizes: list[int
     return result
 
 
-def _read_again(listing: Listing, options: DataOptions, rows: Iterable[int]) -> Iterator[Image.Image]:
+def _read_again(listing: Listing, options: Options, rows: Iterable[int]) -> Iterator[Image.Image]:
     sources = listing.open([listing.entries[row].path for row in rows])
-    return (decode(source, options.intensity_range).image for source in sources)
+    return (decode(source, _before_split(options)).image for source in sources)
 
 
 def _examine_all(
-    listing: Listing, paths: list[str], options: DataOptions, sizes: list[int]
+    listing: Listing, paths: list[str], options: Options, sizes: list[int]
 ) -> Iterator[tuple[Facts, np.ndarray | int, list[bytes]]]:
+    examine = partial(_examine, scaling=_before_split(options), resize=options.resize, sizes=sizes)
+    return _map(examine, listing, paths)
+
+
+def _map(function: Callable[[Source], Result], listing: Listing, paths: list[str]) -> Iterator[Result]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, 16) if is_local(listing.root) else REMOTE_THREADS
     sources = listing.open(paths)
     pool = ThreadPoolExecutor(threads)
     try:
         while batch := list(islice(sources, 16 * threads)):  # bounds what waits in memory
-            yield from pool.map(lambda source: _examine(source, options, sizes), batch)
+            yield from pool.map(function, batch)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _examine(source: Source, options: DataOptions, sizes: list[int]) -> tuple[Facts, np.ndarray | int, list[bytes]]:
+def _examine(
+    source: Source, scaling: Scaling, resize: Resize, sizes: list[int]
+) -> tuple[Facts, np.ndarray | int, list[bytes]]:
     """An image's facts, its thumbnail, and its pixels at each size. An unreadable one is black."""
     try:
-        decoded = decode(source, options.intensity_range)
+        decoded = decode(source, scaling)
     except InputError as error:
         return Facts(error=str(error)), 0, [bytes(size * size) for size in sizes]
-    image = decoded.image
+    image, levels = decoded.image, decoded.levels
     digest = hashlib.sha256(f"{image.mode} {image.size}".encode())
     digest.update(image.tobytes())
-    has_colour = image.mode == "RGB"
-    facts = Facts(decoded.format, decoded.mode, *image.size, digest.hexdigest()[:32], has_colour, decoded.patient)
-    return facts, near_copies.thumbnail(image), [to_square(image, size, options.resize).tobytes() for size in sizes]
+    facts = Facts(
+        decoded.format,
+        decoded.mode,
+        *image.size,
+        digest=levels.digest or digest.hexdigest()[:32],
+        has_colour=image.mode == "RGB",
+        patient=decoded.patient,
+        saturation=decoded.saturation,
+        unused_channels=decoded.unused_channels,
+        takes_range=bool(levels.digest),
+        low=levels.low,
+        high=levels.high,
+        median=levels.median,
+    )
+    return facts, near_copies.thumbnail(image), [to_square(image, size, resize).tobytes() for size in sizes]
+
+
+def _squares(source: Source, preprocessing: Preprocessing, sizes: list[int]) -> list[np.ndarray] | InputError:
+    try:
+        image = decode(source, preprocessing.scaling).image
+    except InputError as error:
+        return error
+    return [with_channels(to_square(image, size, preprocessing.resize), preprocessing.channels) for size in sizes]
 
 
 def _write_pixels(path: Path, spool: IO[bytes], has_colour: list[bool], size: int, channels: int) -> None:

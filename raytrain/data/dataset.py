@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from raytrain.data.cache import digest_of
+from raytrain.data.cache import apply_range, digest_of
+from raytrain.data.colour import fit_saturation
 from raytrain.data.decoding import Preprocessing
+from raytrain.data.intensity import DECODER, Range, fit_range
 from raytrain.data.leakage import find_ties
 from raytrain.data.listing import Listing
-from raytrain.data.notes import Notes, log_notes
+from raytrain.data.notes import Notes, count, log_notes
 from raytrain.data.options import DataOptions
 from raytrain.data.patients import find_patients
 from raytrain.data.splitting import Splitter
-from raytrain.data.survey import survey_data
+from raytrain.data.survey import Survey, survey_data
 from raytrain.data.unreadable import refuse_oversized
 from raytrain.data.walking import may_be_dicom
 from raytrain.errors import InputError
@@ -60,6 +62,9 @@ def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes:
     log_notes(survey.notes)
     if survey.problems:
         raise InputError(survey.problems[0])  # the later ones may only follow from it
+    notes = Notes()
+    preprocessing = _fit_preprocessing(survey, options.image_size, options, notes)
+    log_notes(notes.all)
     images = survey.table[survey.table["fold"] == 0]
     columns = [images[name].tolist() for name in ("path", "label", "group", "digest")]
     given_splits = [entry.split for entry in survey.listing.entries]
@@ -67,11 +72,44 @@ def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes:
         table=survey.table,
         classes=survey.classes,
         positive_class=survey.positive_class,
-        preprocessing=Preprocessing(options.image_size, survey.scan.channels, options.resize, options.intensity_range),
-        pixels=survey.scan.pixels,
+        preprocessing=preprocessing,
+        pixels=apply_range(survey.scan, survey.listing, preprocessing).pixels,
         fingerprint=digest_of(map(digest_of, [*columns, given_splits])),
-        audit=survey.audit(),
+        audit=replace(survey, notes=survey.notes + notes.all).audit(),
     )
+
+
+def _fit_preprocessing(survey: Survey, size: int, options: DataOptions, notes: Notes) -> Preprocessing:
+    """From the training images alone. All folds share one cache of pixels, so the first fold's stand for them all."""
+    facts, channels, scaling = survey.scan.facts, survey.scan.channels, options.scaling
+    training = facts[(survey.table["split"][survey.table["fold"] == 0] == "train").to_numpy()]
+    shown = _shared_range(training) if scaling.shared_range else scaling.intensity_range
+    deep = facts[facts["takes_range"]]
+    if len(deep) and shown:
+        origin = "the first fold's training images" if options.folds > 1 else "the training images"
+        notes.say(
+            f"Scaling {count(len(deep), 'DICOM, 16-bit or float image')} to 8 bits by one range from {origin}, "
+            f"{shown[0]:g} to {shown[1]:g}; data.intensity_range changes it."
+        )
+        grey_levels = 255 * (deep["high"].clip(*shown) - deep["low"].clip(*shown)) / (shown[1] - shown[0])
+        if len(flat := deep.index[(grey_levels < 4) & (deep["low"] < deep["high"])]):
+            notes.warn(
+                f"That range leaves almost no contrast in {count(len(flat), 'image')}. If the images are not all on "
+                "one scale, as in MRI, set data.intensity_range to per_image.",
+                (survey.listing.entries[row].path for row in flat),
+            )
+    elif len(deep):
+        notes.warn(f"Scaling {count(len(deep), 'deep image')} by its own range, as no training image is deep.")
+    saturations = fit_saturation(training["saturation"].to_numpy(), channels)
+    return Preprocessing(size, channels, options.resize, shown, scaling.shared_range, saturations, DECODER)
+
+
+def _shared_range(training: pd.DataFrame) -> Range | None:
+    """If every training image has a window, a file without one is shown in their usual window."""
+    deep, windows = training[training["takes_range"]], training.dropna(subset="low")
+    if len(deep):
+        return fit_range(deep["low"].to_numpy(), deep["high"].to_numpy())
+    return (float(windows["low"].median()), float(windows["high"].median())) if len(windows) else None
 
 
 def _refuse_from_listing(listing: Listing, options: DataOptions, seed: int) -> None:

@@ -2,16 +2,17 @@
 
 import io
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from upath import UPath
 
-from raytrain.data import dicom
-from raytrain.data.intensity import Range, check_size, to_eight_bits
+from raytrain.data import dicom, tiff
+from raytrain.data.colour import GRID, colour_fault, saturation
+from raytrain.data.intensity import Levels, Range, Scaling, check_size, range_fault, scale
 from raytrain.data.options import Resize
 from raytrain.errors import InputError
 
@@ -19,22 +20,38 @@ Source = UPath | Path | bytes | np.ndarray
 
 # Pillow knows more formats, some of which run other programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
-_TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _TOO_LARGE = "too large an image; tile it or scale it down"
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a file becomes a model's input. The fields mean what they do in `DataOptions`."""
+    """How a file becomes a model's input. The defaults are what a model means that was saved without the field."""
 
     image_size: int
     channels: int
     resize: Resize = "stretch"
     intensity_range: Range | None = None
+    """The values shown as black and white in deep images. Without it, each image's own."""
+    shared_range: bool = False
+    """Whether the range was left to the training images. Unlike a chosen one, it gives way to a DICOM file's window."""
+    saturation_range: Range = (0.0, 1.0)
+    """An image with less colour, or more, is unlike all training images and gets no answer."""
+    decoder: int = 1
 
     def __post_init__(self) -> None:
-        if self.intensity_range is not None:  # JSON gives it back as a list
-            object.__setattr__(self, "intensity_range", tuple(self.intensity_range))
+        for name in ("intensity_range", "saturation_range"):
+            if getattr(self, name) is not None:  # JSON gives it back as a list
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.intensity_range, self.shared_range, self.decoder)
+
+    def fault(self, saturation: float, levels: Levels) -> str:
+        """Why the model's answer for such an image would mean nothing. Empty for an image that it can take."""
+        if levels.digest and self.intensity_range and (fault := range_fault(levels, self.intensity_range)):
+            return fault
+        return colour_fault(saturation, self.saturation_range)
 
 
 @dataclass(frozen=True)
@@ -42,33 +59,41 @@ class Decoded:
     """An upright, full-size `image`, of mode L unless it has colour, and what its file said about it."""
 
     image: Image.Image
+    saturation: float
     format: str
     mode: str
+    levels: Levels = field(default_factory=Levels)
     patient: str = ""
+    unused_channels: int = 0
 
 
 def read_image(source: Source, preprocessing: Preprocessing) -> np.ndarray:
     """The (size, size, channels) uint8 pixels that training has for this file. InputError says why there are none."""
-    return prepare(decode(source, preprocessing.intensity_range).image, preprocessing)
+    decoded = decode(source, preprocessing.scaling)
+    if fault := preprocessing.fault(decoded.saturation, decoded.levels):
+        raise InputError(fault)
+    return prepare(decoded.image, preprocessing)
 
 
 def prepare(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
     return with_channels(to_square(image, preprocessing.image_size, preprocessing.resize), preprocessing.channels)
 
 
-def decode(source: Source, intensity_range: Range | None) -> Decoded:
+def decode(source: Source, scaling: Scaling) -> Decoded:
     try:
         if isinstance(source, np.ndarray):
-            pixels = source if source.dtype == np.uint8 else to_eight_bits(source, intensity_range)
-            return Decoded(_grey_if_colourless(Image.fromarray(pixels)), "NPZ", source.dtype.name)
+            return _from_samples(tiff.Samples(source), "NPZ", scaling)
         with _open(source) as file:
             start = file.read(dicom.HEADER_BYTES)
             if not start:
                 raise InputError("the file is empty")
             if dicom.is_dicom(start):
-                pixels, mode, patient = dicom.decode(start + file.read(), intensity_range)
-                return Decoded(_grey_if_colourless(Image.fromarray(pixels)), "DICOM", mode, patient)
-            return _decode_picture(file, intensity_range)
+                pixels, levels, mode, patient = dicom.decode(start + file.read(), scaling)
+                return Decoded(*_with_saturation(Image.fromarray(pixels)), "DICOM", mode, levels, patient)
+            page = tiff.read(file) if tiff.is_tiff(start) and scaling.decoder > 1 else None
+            if isinstance(page, tiff.Samples):
+                return _from_samples(page, "TIFF", scaling)
+            return _decode_picture(file, page, scaling)
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -126,24 +151,83 @@ def _open(source: UPath | Path | bytes) -> IO[bytes]:
     return io.BytesIO(source if isinstance(source, bytes) else source.read_bytes())
 
 
-def _decode_picture(file: IO[bytes], intensity_range: Range | None) -> Decoded:
+def _decode_picture(file: IO[bytes], page: int | None, scaling: Scaling) -> Decoded:
     image: Image.Image = Image.open(file, formats=_FORMATS)
+    if page:
+        image.seek(page)
     mode = image.mode
     format_ = "JPEG" if image.format == "MPO" else str(image.format)  # a camera's JPEG, with a preview as a frame
-    check_size(*image.size, frames=1 if format_ == "JPEG" else getattr(image, "n_frames", 1))
-    inverted = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+    check_size(*image.size, frames=1 if format_ == "JPEG" or page is not None else getattr(image, "n_frames", 1))
+    if scaling.decoder > 1 and (samples := _deep_colour(file, image)):
+        return _from_samples(samples, format_, scaling)
+    inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == tiff.WHITE_IS_ZERO
     ImageOps.exif_transpose(image, in_place=True)
+    levels = Levels()
     if mode.startswith(("I", "F")):
-        pixels = to_eight_bits(np.asarray(image), intensity_range)
-        image = Image.fromarray(255 - pixels if inverted else pixels)
+        pixels, levels = scale(np.asarray(image), scaling, 0 if inverted else None)
+        image = Image.fromarray(pixels)
     elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return Decoded(_grey_if_colourless(image), format_, mode)
+        image = image.convert("RGBA")
+        if scaling.decoder == 1 or _is_alpha(np.asarray(image.getchannel("A")), 255):
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+    return Decoded(*_with_saturation(image), format_, mode, levels)
 
 
-def _grey_if_colourless(image: Image.Image) -> Image.Image:
+def _deep_colour(file: IO[bytes], image: Any) -> tiff.Samples | None:
+    """The samples of a PNM, PNG or JPEG 2000 file of which Pillow would keep only the upper 8 bits."""
+    if image.format == "PPM" and image.mode == "RGB":
+        codec, _, offset, arguments = image.tile[0]
+        if codec == "ppm" and arguments[-1] > 255:
+            file.seek(offset)
+            values = np.frombuffer(file.read(), ">u2", 3 * image.width * image.height)
+            return tiff.Samples(values.reshape(image.height, image.width, 3))
+    if image.format not in ("PNG", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
+        return None
+    file.seek(0)
+    content = file.read()
+    bits = content[24] if image.format == "PNG" else content[content.index(b"\xff\x4f\xff\x51") + 42] % 128 + 1
+    if bits <= 8:
+        return None
+    import imagecodecs
+
+    values, alpha = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode)(content), None
+    if values.shape[2] in (2, 4) and _is_alpha(values[..., -1], 2**bits - 1):
+        alpha = values[..., -1] / (2**bits - 1)
+    colours = values[..., :3] if values.shape[2] > 2 else values[..., 0]
+    return tiff.Samples(colours, alpha, orientation=image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _is_alpha(channel: np.ndarray, opaque: int) -> bool:
+    """A channel that would leave the whole image faint holds something else."""
+    return not 0 < channel.max() < opaque / 2
+
+
+def _from_samples(samples: tiff.Samples, format_: str, scaling: Scaling) -> Decoded:
+    values, levels = _upright(samples.values, samples.orientation), Levels()
+    alpha = None if samples.alpha is None else _upright(samples.alpha, samples.orientation)
+    if values.dtype == np.uint8:
+        pixels = values if samples.mirror is None else 255 - values
+    else:
+        pixels, levels = scale(values, scaling, samples.mirror, None if alpha is None else alpha == 0)
+    if alpha is not None and alpha.min() < 1:
+        pixels = (pixels.T * alpha.T.clip(0, 1)).T.round().astype(np.uint8)
+    image, found = _with_saturation(Image.fromarray(pixels))
+    found = found if values.dtype == np.uint8 else saturation(values)  # which no range changes
+    return Decoded(image, found, format_, values.dtype.name, levels, "", samples.unused_channels)
+
+
+def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    """As EXIF numbers them."""
+    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def _with_saturation(image: Image.Image) -> tuple[Image.Image, float]:
+    """In mode L if it has no colour at all, else RGB."""
     if image.mode == "L":
-        return image
-    image = image.convert("RGB")
+        return image, 0.0
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if found := saturation(np.asarray(image.resize((GRID, GRID), Image.Resampling.NEAREST))):
+        return image, found
     red, green, blue = image.split()
-    return red if red.tobytes() == green.tobytes() == blue.tobytes() else image
+    return red if red.tobytes() == green.tobytes() == blue.tobytes() else image, 0.0

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.data.cache import scan
+from raytrain.data.cache import scan_for_model
 from raytrain.data.decoding import Preprocessing
 from raytrain.data.folders import list_folders
 from raytrain.data.inheriting import first_to_fit, with_headings_of, with_pattern_of
@@ -108,7 +108,7 @@ def _read_pictures(
 ) -> Pictures:
     """Through the pixel cache, so the same images are decoded once however often they are scored."""
     size = preprocessing.image_size
-    scanned = scan(source, listing, DataOptions(**vars(preprocessing)), [size], before_decoding)
+    scanned = scan_for_model(source, listing, preprocessing, before_decoding)
     return Pictures(scanned.table(listing), np.load(scanned.pixels[size], mmap_mode="r"))
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from raytrain.data.intensity import Scaling
 from raytrain.errors import InputError
 
 Resize = Literal["stretch", "pad", "crop"]
@@ -22,9 +23,10 @@ class DataOptions:
     channels: int | None = field(default=None, metadata={"ge": 1, "le": 3})
     """1 for grey or 3 for colour. Default: colour if more than one image in 1,000 has any."""
 
-    intensity_range: tuple[float, float] | None = None
+    intensity_range: tuple[float, float] | Literal["per_image"] | None = None
     """The values shown as black and white in DICOM, 16-bit and float images, such as `[-1000, 400]` for lungs.
-    Default: a DICOM file's own window, else each image's own lowest and highest value."""
+    Default: a DICOM file's own window, else one range from the training images. `per_image` takes each image's own
+    lowest and highest value instead of that range, which suits MRI."""
 
     group_pattern: str | None = None
     """A regular expression searched for in each relative path. Its first group is the patient."""
@@ -77,24 +79,30 @@ class DataOptions:
     sheet: str | None = None
     """The sheet to read, where several sheets of a workbook could be the manifest."""
 
-    encoding: str = "utf-8"
-    """The encoding of a text manifest, such as `cp1252` or `utf-16`."""
+    encoding: str | None = None
+    """The encoding of a text manifest, such as `cp1251` or `shift_jis`. Default: UTF-8, UTF-16 or `cp1252`, whichever
+    the file is in."""
 
     def __post_init__(self) -> None:
         if self.channels not in (None, 1, 3):
             raise InputError(f"data.channels is {self.channels}, but must be 1 (grey) or 3 (colour).")
-        if self.intensity_range and not -1e300 < self.intensity_range[0] < self.intensity_range[1] < 1e300:
-            raise InputError(f"data.intensity_range {list(self.intensity_range)} must be two numbers, the lower first.")
+        if (ends := self.scaling.intensity_range) and not -1e300 < ends[0] < ends[1] < 1e300:
+            raise InputError(f"data.intensity_range {list(ends)} must be two numbers, the lower first.")
         if self.fractions["train"] < 1e-9:
             raise InputError("data.val_fraction and data.test_fraction add up to 1 or more, leaving none to train on.")
         try:
-            "".encode(self.encoding)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"data.encoding {self.encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
         if self.group_pattern is not None:
             _check_pattern(self.group_pattern)
         if self.group_by == "image" and self.group_pattern:
             raise InputError("data.group_by: image ignores patients, so it cannot go with data.group_pattern.")
+
+    @property
+    def scaling(self) -> Scaling:
+        chosen = None if self.intensity_range == "per_image" else self.intensity_range
+        return Scaling(chosen, shared_range=self.intensity_range is None)
 
     @property
     def fractions(self) -> dict[str, float]:

@@ -97,15 +97,25 @@ def read_sheet(source: UPath, options: DataOptions) -> Sheet:
     return Sheet(source.name, {role: tidy(header[index]) for role, index in columns.items()}, rows, others)
 
 
+def _decode(name: str, content: bytes, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    remedy = "Save it as 'CSV UTF-8', or set data.encoding to its own, such as cp1251 or shift_jis."
+    if encoding:
+        try:
+            return content.decode(encoding)
+        except UnicodeError as error:
+            row = content[: getattr(error, "start", 0)].count(b"\n") + 1
+            raise InputError(f"{name}, row {row} is not {encoding} text. {remedy}") from error
+    # A table is full of symbols, for which the library's own threshold and ranking would reject the right encoding.
+    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    if not matches:
+        raise InputError(f"{name} is not UTF-8, UTF-16 or cp1252 text. {remedy}")
+    return str(min(matches, key=lambda match: match.encoding != "utf_8"))
+
+
 def _text(name: str, content: bytes, options: DataOptions) -> dict[str, Cells]:
-    try:
-        text = content.decode(options.encoding).removeprefix("\ufeff")
-    except UnicodeError as error:
-        row = content[: getattr(error, "start", 0)].count(b"\n") + 1
-        raise InputError(
-            f"{name}, row {row} is not {options.encoding} text. "
-            "Save it as 'CSV UTF-8', or set data.encoding (Excel's others are cp1252 and utf-16)."
-        ) from error
+    text = _decode(name, content, options.encoding).removeprefix("\ufeff")
 
     def parse(separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)

@@ -85,7 +85,7 @@ def _write(model: Model, cams: list[GradCam], paths: list[UPath], classes: np.nd
         write_bytes(target, file.getvalue())
 
     with ThreadPoolExecutor() as pool:
-        images = list(pool.map(lambda path: decode(path, preprocessing.intensity_range).image, paths))
+        images = list(pool.map(lambda path: decode(path, preprocessing.scaling).image, paths))
         pixels = torch.from_numpy(np.stack([prepare(image, preprocessing) for image in images])).to(device)
         with model.hardware.computing(), warnings.catch_warnings(action="ignore"):  # that pixels have no gradient
             maps = torch.stack([cam.maps(pixels, torch.tensor(classes, device=device)) for cam in cams])

@@ -1,12 +1,44 @@
 """Small data sets made on the spot."""
 
+import io
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pydicom
+import tifffile
 from PIL import Image
 
-from raytrain.data import DataOptions, Dataset, load_dataset
+from raytrain.data import DataOptions, Dataset, Preprocessing, load_dataset
+from raytrain.data.intensity import DECODER
+
+GREY, COLOUR = (Preprocessing(16, channels, shared_range=True, decoder=DECODER) for channels in (1, 3))
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
+SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
+
+
+def encoded(image: Image.Image, format: str = "PNG", **settings) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, **settings)
+    return buffer.getvalue()
+
+
+def tiff(values: np.ndarray, **settings) -> bytes:
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, values, **settings)
+    return buffer.getvalue()
+
+
+def dicom(pixels: np.ndarray, photometric: str = "MONOCHROME2", **tags) -> bytes:
+    """A CT slice whose values are 1,024 below `pixels`."""
+    file = pydicom.dcmread(SAMPLES / "CT_small.dcm")
+    del file.PixelPaddingValue
+    file.set_pixel_data(pixels, photometric, 8 * pixels.itemsize, generate_instance_uid=False)
+    file.update(tags)
+    pydicom.filewriter.correct_ambiguous_vr(file, is_little_endian=True)
+    buffer = io.BytesIO()
+    file.save_as(buffer)
+    return buffer.getvalue()
 
 
 def noise(name: str, size: int = 12) -> Image.Image:

@@ -2,7 +2,6 @@ import io
 import json
 import tracemalloc
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -13,26 +12,7 @@ from pydicom.pixels import apply_modality_lut, apply_windowing
 from raytrain.data import Preprocessing, read_image
 from raytrain.errors import InputError
 from raytrain.files import locate
-from tests.data.samples import column, load, noise
-
-GREY, COLOUR = Preprocessing(16, 1), Preprocessing(16, 3)
-RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
-SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
-
-
-def encoded(image, format="PNG", **settings):
-    buffer = io.BytesIO()
-    image.save(buffer, format, **settings)
-    return buffer.getvalue()
-
-
-def dicom(pixels, photometric="MONOCHROME2", **tags):
-    file = pydicom.dcmread(SAMPLES / "CT_small.dcm")
-    file.set_pixel_data(pixels, photometric, 8 * pixels.itemsize, generate_instance_uid=False)
-    file.update(tags)
-    buffer = io.BytesIO()
-    file.save_as(buffer)
-    return buffer.getvalue()
+from tests.data.samples import COLOUR, GREY, RAMP, SAMPLES, column, dicom, encoded, load, noise
 
 
 @pytest.mark.parametrize(

@@ -60,10 +60,29 @@ def test_absolute_paths_become_relative(write, tmp_path):
     assert triples(load(write(CLEAN.replace("scans/", f"{tmp_path}/scans/")))) == ROWS
 
 
-def test_another_encoding_is_named_by_row_and_read_with_the_setting(write):
-    with pytest.raises(InputError, match=r"row 2 is not utf-8.*data.encoding"):
-        load(write(CLEAN, "cp1252"))
-    assert triples(load(write(CLEAN, "cp1252"), encoding="cp1252")) == ROWS
+@pytest.mark.parametrize(("encoding", "separator"), [("cp1252", ","), ("cp1252", ";"), ("utf-16", "\t")])
+def test_a_manifest_in_one_of_excels_encodings_needs_no_setting(write, encoding, separator):
+    assert triples(load(write(CLEAN.replace(",", separator), encoding))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("≥5", "utf-8"), ("5 €", "utf-8"), ("µ5", "cp1252"), ("ÄÖÜ", "cp1252")]
+)
+def test_labels_of_symbols_keep_their_spelling(tmp_path, label, encoding):
+    rows = [f"{path},{label if path.startswith('ill') else '<5'}" for path in classes()]
+    (make(tmp_path, *classes()) / "labels.csv").write_bytes("\n".join(["path,label", *rows]).encode(encoding))
+    assert set(load(tmp_path / "labels.csv").classes) == {label, "<5"}
+
+
+def test_another_encoding_is_refused_and_read_with_the_setting(tmp_path):
+    rows = [f"{path},{'опухоль' if path.startswith('ill') else 'норма'}" for path in classes()]
+    manifest = make(tmp_path, *classes()) / "labels.csv"
+    manifest.write_bytes("\n".join(["path,label", *rows]).encode("cp1251"))
+    with pytest.raises(InputError, match=r"not UTF-8, UTF-16 or cp1252.*data.encoding"):
+        load(manifest)
+    with pytest.raises(InputError, match="row 2 is not utf-8"):
+        load(manifest, encoding="utf-8")
+    assert load(manifest, encoding="cp1251").classes == ("норма", "опухоль")
 
 
 @pytest.mark.parametrize(
@@ -203,6 +222,6 @@ def test_a_manifest_among_class_folders_is_matched_loosely_or_its_fault_is_said(
     (tmp_path / "labels.csv").write_text(text, "utf-8")
     assert column(load(tmp_path), "group")["b/b5.png"] == "éB2"
     (tmp_path / "labels.csv").write_text(text, "cp1252")
-    assert "Took no patients from a table" in said(load(tmp_path))
+    assert "Took no patients from a table" in said(load(tmp_path, encoding="utf-8"))
     with pytest.raises(InputError, match=r"data.group_column is 'patient'"):
-        load(tmp_path, group_column="patient")
+        load(tmp_path, group_column="patient", encoding="utf-8")
