@@ -87,7 +87,7 @@ class Model:
     def predict(self, images: Images) -> pd.DataFrame:
         """A row for each image in the given files and folders: `path`, `prediction`, `p_<class>` and `error`.
 
-        A file that cannot be read has its reason in `error`, and no prediction.
+        A file that cannot be read, or is unlike all training images, has the reason in `error` and no prediction.
         """
         return pd.concat(self.stream(images), ignore_index=True)
 
@@ -122,7 +122,7 @@ class Model:
             is_empty, table = False, self._table(answers)
             table.insert(0, "path", shown(block))
             for row in table.dropna(subset="error").itertuples():
-                logger.warning(f"Cannot read {row.path}: {row.error}")
+                logger.warning(f"No answer for {row.path}: {row.error}")
             yield block, table
         if is_empty:
             raise InputError("No images were found in the given folders.")

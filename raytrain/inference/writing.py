@@ -26,14 +26,14 @@ RUNS_OWN_FILES = re.compile(
 
 
 def write_predictions(model: Model, blocks: Iterable[pd.DataFrame], out: Place | None) -> int:
-    """Write to `out`, or to standard output. Returns the number of files that could not be read."""
+    """Write to `out`, or to standard output. Returns the number of files that got no answer."""
     count = unreadable = 0
     with _opened(out) as file:
         for block in blocks:
             file.write(csv_text(block, header=not count).encode(errors="backslashreplace"))
             count, unreadable = count + len(block), unreadable + block.error.count()
         if unreadable == count:
-            raise InputError("None of the given files could be read.")
+            raise InputError("None of the given files could be classified.")
     logger.info(f"{model.name} classified {count - unreadable:,} of {count:,} images.")
     return unreadable
 

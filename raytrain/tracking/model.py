@@ -20,13 +20,23 @@ from raytrain.store.catalog import Catalog
 
 REQUIREMENTS = (
     *("mlflow", "torch", "torchvision", "timm", "safetensors", "numpy", "pandas", "pillow", "pydantic", "pyyaml"),
-    *("rich", "fsspec", "universal-pathlib", "platformdirs", "filelock"),
+    *(
+        "rich",
+        "fsspec",
+        "universal-pathlib",
+        "platformdirs",
+        "filelock",
+        "tifffile",
+        "imagecodecs",
+        "charset-normalizer",
+    ),
 )
 
 
 def save_model(folder: RunFolder, name: str, path: Path) -> None:
     catalog = Catalog.read(folder.path).only(name)
-    outputs = [ColSpec("string", "prediction"), *(ColSpec("double", f"p_{label}") for label in catalog.classes)]
+    columns = [("string", "prediction"), *(("double", f"p_{label}") for label in catalog.classes), ("string", "error")]
+    outputs = [ColSpec(kind, column, required=False) for kind, column in columns]
     requirements = [f"{library}=={version(library).partition('+')[0]}" for library in REQUIREMENTS]
     if (folder.images.format == "DICOM").any():
         requirements += ["pydicom", "pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg", "pyjpegls"]
@@ -62,9 +72,7 @@ class ServedModel:
         except (binascii.Error, ValueError) as error:
             raise MlflowException.invalid_parameter_value(f"`image` must hold base64-encoded files: {error}") from error
         table = self.model.predict_files(files)
-        for row, reason in table.error.dropna().items():
-            raise MlflowException.invalid_parameter_value(f"Image {row} cannot be read: {reason}")
-        return table.drop(columns="error")
+        return table.astype(object).where(table.notna(), None)  # JSON has null, but no NaN
 
 
 def _load_pyfunc(data_path: str) -> ServedModel:

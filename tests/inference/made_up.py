@@ -105,7 +105,7 @@ def write_run(path, data, networks=NETWORKS, steps=40, **options):
     pixels, targets = torch.tensor(np.load(dataset.pixels[SIZE])[rows]), torch.tensor(dataset.targets()[rows])
     for name, architecture in networks.items():
         torch.manual_seed(0)
-        network = _trained(build_network(architecture, Shape(2, 1, SIZE)), pixels, targets, steps)
+        network = _trained(build_network(architecture, Shape(2, pixels.shape[3], SIZE)), pixels, targets, steps)
         write_bytes(folder.weights_path(name), save({k: v.contiguous() for k, v in network.state_dict().items()}))
     described = {name: Network("scratch", own, f"weights/{name}.safetensors") for name, own in networks.items()}
     several = {

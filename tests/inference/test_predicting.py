@@ -74,7 +74,7 @@ def test_the_mlflow_model_of_a_mean_is_calibrated_too(run, spots, tmp_path):
     paths = sorted(spots.parent.glob("*.png"))[:8]
     served = mlflow.pyfunc.load_model(os.fspath(tmp_path / "model"))
     table = served.predict(pd.DataFrame({"image": [b64encode(path.read_bytes()).decode() for path in paths]}))
-    pd.testing.assert_frame_equal(table, raytrain.load_model(run, "all").predict(paths)[table.columns])
+    pd.testing.assert_frame_equal(table.infer_objects(), raytrain.load_model(run, "all").predict(paths)[table.columns])
 
 
 def test_predictions_are_never_written_under_a_name_that_a_run_uses(run, spots, tmp_path):
