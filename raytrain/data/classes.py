@@ -1,6 +1,7 @@
 """Which of two classes is the positive one."""
 
 import re
+import unicodedata
 from collections import Counter
 
 from raytrain.data.listing import likeness
@@ -10,8 +11,12 @@ from raytrain.errors import InputError
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+(?:\.\d+)?")
 _NEGATION = re.compile(r"no|not|without|non.*")
 _NEGATIVE = re.compile(
-    r"(non)?(normal|healthy|benign)|controls?|neg|negative|absent|false|un(infected|affected)|0(\.0)?"
+    r"(non)?(normal|healthy|benign)|controls?|neg|negatives?|minus|absent|false|un(infected|affected)|0(\.0)?"
 )
+_POSITIVE = re.compile(r"pos|positives?|plus|yes|y|true|present|cases?")
+_SIGN_ENDS = r"(?:[ _]?i?ve(?![a-z])|$|[)\]_]| [a-z])"
+_PLUS = re.compile(rf"\+{_SIGN_ENDS}|^\+")
+_MINUS = re.compile(rf"(?! - (?!ve))(?:^|.)[-−–—]{_SIGN_ENDS}|^[-−–—]")
 
 
 def named_class(name: str | None, classes: tuple[str, ...]) -> str | None:
@@ -29,11 +34,11 @@ def named_class(name: str | None, classes: tuple[str, ...]) -> str | None:
 def positive_class(classes: tuple[str, ...], named: str | None, training_labels: list[str], notes: Notes) -> str | None:
     if len(classes) != 2:
         return None
-    others = [label for label in classes if not _sounds_negative(label)]
+    signs = [_sign(label) for label in classes]
     if named:
         chosen, why = named, "as data.positive_class says"
-    elif len(others) == 1:
-        chosen, why = others[0], "as the other is named like a negative; data.positive_class changes it"
+    elif signs[0] != signs[1]:
+        chosen, why = classes[signs[1] > signs[0]], "going by the two names; data.positive_class changes it"
     else:
         chosen = min(reversed(classes), key=Counter(training_labels).__getitem__)
         why = "as it is no more common in training than the other; data.positive_class changes it"
@@ -41,7 +46,12 @@ def positive_class(classes: tuple[str, ...], named: str | None, training_labels:
     return chosen
 
 
-def _sounds_negative(label: str) -> bool:
-    """`NonCOVID` and `normal` do; `not normal` does not."""
-    words = [word.lower() for word in _WORD.findall(label)]
-    return any(map(_NEGATION.fullmatch, words)) != any(map(_NEGATIVE.fullmatch, words))
+def _sign(label: str) -> int:
+    """-1 for `NonCOVID`, `normal` and `HER2-`, 1 for `+ve`, `pos` and `not normal`, and 0 for a name that says neither."""
+    text, words = unicodedata.normalize("NFKC", label).lower(), [word.lower() for word in _WORD.findall(label)]
+    is_negated = any(map(_NEGATION.fullmatch, words))
+    if any(map(_NEGATIVE.fullmatch, words)):
+        return 1 if is_negated else -1
+    if is_negated:
+        return -1
+    return bool(_PLUS.search(text) or any(map(_POSITIVE.fullmatch, words))) - bool(_MINUS.search(text))

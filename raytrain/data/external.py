@@ -1,19 +1,21 @@
 """Labelled images that a finished run is scored on: listed and decoded as for a job, and never split."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from upath import UPath
 
 from raytrain.data.cache import scan_for_model
-from raytrain.data.decoding import Preprocessing
+from raytrain.data.decoding import Preprocessing, decode
 from raytrain.data.folders import list_folders
 from raytrain.data.inheriting import first_to_fit, with_headings_of, with_pattern_of
 from raytrain.data.listing import Entry, Listing, check_labels, check_names, likeness
 from raytrain.data.manifests import with_patients_beside
+from raytrain.data.near_copies import Reader
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.one_class import list_one_class
 from raytrain.data.options import DataOptions
@@ -53,6 +55,7 @@ class Pictures:
     """A row for each listed image: its `Entry` and its `Facts`."""
     pixels: np.ndarray
     """In the same order, as the run's networks take them."""
+    read: Reader
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def read_external(
     table["group"] = pd.Series(ids, usable.index).reindex(table.index, fill_value="")
     if by is None:
         columns = columns[[name for name in columns if _divides(columns[name][usable.index])]]
-    return ExternalSet(table, pictures.pixels, columns)
+    return ExternalSet(table, pictures.pixels, pictures.read, columns)
 
 
 def read_again(source: UPath, options: DataOptions, preprocessing: Preprocessing) -> Pictures:
@@ -109,7 +112,12 @@ def _read_pictures(
     """Through the pixel cache, so the same images are decoded once however often they are scored."""
     size = preprocessing.image_size
     scanned = scan_for_model(source, listing, preprocessing, before_decoding)
-    return Pictures(scanned.table(listing), np.load(scanned.pixels[size], mmap_mode="r"))
+
+    def read(rows: Iterable[int]) -> Iterator[Image.Image]:
+        files = listing.open([listing.entries[row].path for row in rows])
+        return (decode(file, preprocessing.scaling).image for file in files)
+
+    return Pictures(scanned.table(listing), np.load(scanned.pixels[size], mmap_mode="r"), read)
 
 
 def _listing(source: UPath, options: DataOptions, run: DataOptions, labelling: Labelling, notes: Notes) -> Listing:
@@ -117,7 +125,7 @@ def _listing(source: UPath, options: DataOptions, run: DataOptions, labelling: L
     choices = [with_pattern_of(run, headed), headed]
     if kind_of(source) != "folder":
         return first_to_fit(partial(list_source, source), choices, notes)
-    listing = list_one_class(source, labelling.class_of, options.group_pattern) or first_to_fit(
+    listing = list_one_class(source, labelling.class_of, options.group_pattern, notes) or first_to_fit(
         partial(list_folders, source), choices, notes
     )
     return first_to_fit(partial(with_patients_beside, listing), [headed, options], notes)

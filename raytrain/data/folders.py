@@ -7,9 +7,11 @@ from itertools import takewhile
 
 from upath import UPath
 
+from raytrain.data import masks
 from raytrain.data.listing import Entry, Listing, files_under, split_named, tidy
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
+from raytrain.data.patients import BREAKHIS, MOST_CATEGORIES, names_a_category
 from raytrain.data.walking import Stamp, is_clutter, walk
 from raytrain.errors import InputError
 
@@ -19,29 +21,30 @@ Tree = dict[Folder, dict[str, Stamp]]
 Roles = dict[Folder, tuple[str, Folder]]
 """For each folder in use: its split, and its names from the class down."""
 
-MOST_CLASSES_IN_A_LOOKALIKE = 12
-
 
 def list_folders(root: UPath, options: DataOptions, notes: Notes) -> Listing:
     tree: Tree = defaultdict(dict)
-    for path, stamp in walk(root).items():
+    found = walk(root)
+    entries = [
+        Entry(path, "", found.pop(path), "excluded", masks.REASON) for path in masks.find_masks(root, found, notes)
+    ]
+    mask_folders = {tuple(entry.path.split("/")[:-1]) for entry in entries}
+    for path, stamp in found.items():
         tree[tuple(path.split("/")[:-1])][path] = stamp
     if not tree:
         raise InputError(f"{root} holds no images.{_hint(root)}")
     roles = _under_splits(root, tree, options, notes) or _under_classes(root, tree, options)
-    subfolders = _subfolders(roles)
-    entries = []
     for folder, files in tree.items():
         for path, stamp in files.items():
             if folder in roles:
                 split, names = roles[folder]
-                entries.append(Entry(path, tidy(names[0]), stamp, split, subfolder=subfolders[folder]))
+                entries.append(Entry(path, tidy(names[0]), stamp, split, subfolder="/".join(names[1:])))
             else:
                 entries.append(Entry(path, "", stamp, "excluded", "not in a class folder"))
-    if strays := [entry.path for entry in entries if entry.reason]:
+    if strays := [entry.path for entry in entries if entry.reason not in ("", masks.REASON)]:
         notes.warn(f"Left out {count(len(strays), 'image')} lying in no class folder.", strays)
-    if bare := _without_images(root, tree, roles):
-        notes.warn(f"Passed over {count(len(bare), 'folder')} with no images, beside the class folders.", bare)
+    if bare := _without_images(root, {*tree, *mask_folders}, roles):
+        notes.warn(f"Skipped {count(len(bare), 'folder')} with no images, beside the class folders.", bare)
     return Listing(root, sorted(entries), files_under(root))
 
 
@@ -79,7 +82,7 @@ def _under_splits(root: UPath, tree: Tree, options: DataOptions, notes: Notes) -
                 f"{_several_sets(root, sets)} If these are classes, with splits and then patients below them, "
                 "list the images in a manifest."
             )
-        notes.say("Passed over a second copy of the data set, with the same file names and sizes.", ["/".join(top)])
+        notes.say("Skipped a second copy of the data set, with the same file names and sizes.", ["/".join(top)])
         for folder in sets[top]:
             del tree[folder]
     outside = [folder for folder in outside if folder != first[: len(folder)]]
@@ -122,8 +125,13 @@ def _are_classes(sets: dict[Folder, Roles], options: DataOptions) -> bool:
 
 def _may_be_classes(names: Collection[str], options: DataOptions) -> bool:
     """Whether folders that would be patients are a few words, with no setting to vouch for them."""
-    are_words = 2 <= len(names) <= MOST_CLASSES_IN_A_LOOKALIKE and all(re.fullmatch(r"\D+", name) for name in names)
-    return are_words and not options.group_pattern and options.group_by == "patient"
+    are_words = 2 <= len(names) <= MOST_CATEGORIES and all(re.fullmatch(r"\D+", name) for name in names)
+    return (
+        are_words
+        and not any(map(names_a_category, names))
+        and not options.group_pattern
+        and options.group_by == "patient"
+    )
 
 
 def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
@@ -138,16 +146,18 @@ def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
     children = defaultdict(set)
     for label, *rest in names.values():
         children[label].add(rest[0] if rest else "")
-    if all(_may_be_classes(inner, options) for inner in children.values()):
+    is_breakhis = re.search(BREAKHIS, next(iter(tree[next(iter(names))])))
+    if not is_breakhis and all(_may_be_classes(inner, options) for inner in children.values()):
         pattern = "^" + "[^/]+/" * (len(wrapper) + 1) + "([^/]+)/"
         raise InputError(
             f"{_several_sets(root, [(*wrapper, label) for label in children])} "
-            f"If these are classes whose subfolders are patients, set data.group_pattern to '{pattern}'."
+            f"If these are classes whose subfolders are patients, set data.group_pattern to '{pattern}'. If the "
+            "subfolders are subtypes or views, set it to find the patient in each path, or give a manifest."
         )
     return {folder: ("", below) for folder, below in names.items()}
 
 
-def _without_images(root: UPath, tree: Tree, roles: Roles) -> list[str]:
+def _without_images(root: UPath, tree: set[Folder], roles: Roles) -> list[str]:
     """What may be a lost class: a folder that is empty, holds some other format, or is a link to nowhere."""
     filled = {folder[:depth] for folder in tree for depth in range(len(folder) + 1)}
     return sorted(
@@ -156,12 +166,6 @@ def _without_images(root: UPath, tree: Tree, roles: Roles) -> list[str]:
         for path in root.joinpath(*parent).iterdir()
         if (*parent, path.name) not in filled and not (is_clutter(path.name) or path.suffix or path.is_file())
     )
-
-
-def _subfolders(roles: Roles) -> dict[Folder, str]:
-    """The first folder below the class, past any that all images share, such as `images`."""
-    depth = 1 + len(common_start(names[1:] for _, names in roles.values()))
-    return {folder: "".join(names[depth : depth + 1]) for folder, (_, names) in roles.items()}
 
 
 def common_start(folders: Iterable[Folder]) -> Folder:

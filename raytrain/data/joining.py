@@ -11,7 +11,8 @@ from raytrain.data import dicom
 from raytrain.data.listing import likeness
 from raytrain.data.notes import Notes, some
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import KERMANY, extract
+from raytrain.data.patient_ids import patient_key
+from raytrain.data.patients import BREAKHIS, KERMANY, extract
 from raytrain.data.sheets import Row
 from raytrain.data.walking import may_be_dicom
 from raytrain.errors import InputError
@@ -27,13 +28,13 @@ def join_patients(
     if not paths:
         raise InputError(f"{name} names no files, and {root} holds no images. Set data.image_root to their folder.")
     patients = {likeness(row.group): row for row in rows}
-    unpadded = {patient.lstrip("0") for patient in patients}
+    keys = set(map(patient_key, patients))
 
     def num_found(ids: list[str]) -> int:
-        return len({likeness(id_).lstrip("0") for id_ in set(ids) if id_} & unpadded)
+        return len({patient_key(id_) for id_ in set(ids) if id_} & keys)
 
     ways = dict(_ids_in_paths(paths, options))
-    if not options.group_pattern and max(map(num_found, ways.values())) < len(unpadded):
+    if not options.group_pattern and max(map(num_found, ways.values())) < len(keys):
         with ThreadPoolExecutor(8) as pool:
             ways["their DICOM PatientID"] = list(pool.map(lambda path: _dicom_patient(root / path), paths))
     scores = {way: num_found(ids) for way, ids in ways.items()}
@@ -49,7 +50,7 @@ def join_patients(
     for way, join in joins.items():
         if any(row and row != chosen for row, chosen in zip(join, joins[best], strict=True)):
             raise InputError(f"The patients in {name} fit the images both by {best} and by {way}. {remedy}")
-    _check_zeros(name, patients, {likeness(id_) for id_ in ways[best] if id_})
+    _check_spelling(name, patients, {likeness(id_) for id_ in ways[best] if id_})
     notes.say(f"The manifest has a row per patient, joined to the images by {best}.")
     return [row._replace(path=path) for path, row in zip(paths, joins[best], strict=True) if row]
 
@@ -64,6 +65,7 @@ def _ids_in_paths(paths: list[str], options: DataOptions) -> Iterator[tuple[str,
     stems = [posixpath.splitext(posixpath.basename(path))[0] for path in paths]
     yield "their file name", stems
     yield "the number in CLASS-patient-n names", extract(KERMANY, paths)
+    yield "the patient in BreakHis names", extract(BREAKHIS, paths)
     for parts in range(1, 4):
         start = re.compile(rf"^([^-_. ]+(?:[-_. ][^-_. ]+){{{parts - 1}}})")
         yield "the start of their file name" + f", in {parts} parts" * (parts > 1), extract(start, stems)
@@ -80,11 +82,12 @@ def _dicom_patient(path: UPath) -> str:
         return ""
 
 
-def _check_zeros(name: str, patients: dict[str, Row], ids: set[str]) -> None:
-    unmatched = {id_.lstrip("0"): id_ for id_ in ids - patients.keys()}
+def _check_spelling(name: str, patients: dict[str, Row], ids: set[str]) -> None:
+    """A label is not given on a guess, and a patient's images are not skipped for a spelling."""
+    unmatched = {patient_key(id_): id_ for id_ in sorted(ids - patients.keys())}
     for patient, row in patients.items():
-        if patient not in ids and (id_ := unmatched.get(patient.lstrip("0"))):
+        if id_ := unmatched.get(patient_key(patient)):
             raise InputError(
-                f"{name}, row {row.number} has patient '{row.group}' where the images have '{id_}'. "
-                "Spreadsheets drop leading zeros: format that column as text and restore them."
+                f"{name}, row {row.number} has patient '{row.group}' where the images have '{id_}'. Spell them alike. "
+                "Spreadsheets drop leading zeros, unless the column is formatted as text."
             )

@@ -1,4 +1,4 @@
-"""What ties images together, and so must not lie on two sides of a split."""
+"""The one leak check: what ties images together, and which of them are tied to another set."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,17 @@ Ties = dict[str, np.ndarray]
 """For each kind of tie, a number for every row. Rows with the same number are tied."""
 
 REASONS = {
-    "patient": "same patient as a {} image",
     "identical": "identical to a {} image",
     "near_copy": "near-copy of a {} image",
+    "patient": "same patient as a {} image",
 }
+
+_MOST_IDS_OF_A_PATIENT = 4  # a picture under more ids than this is a logo or a test card, and not a person's scan
 
 
 @dataclass(frozen=True)
 class Leak:
-    """The image in `row` is tied to the one in `other`, which is in a more held-out split."""
+    """The image in `row` is tied to the one in `other`, which is in a set that must stay as it is."""
 
     row: int
     split: str
@@ -33,12 +35,24 @@ class Leak:
 
 
 def find_ties(table: pd.DataFrame, near_copies: np.ndarray) -> Ties:
-    identical = _first_alike(table["digest"])
-    return {
-        "patient": _first_alike(table["group"]),
-        "identical": identical,
-        "near_copy": components(len(table), near_copies)[identical],
-    }
+    """From each row's `digest` and `group`, and the pairs that `find_near_copies` gave.
+
+    Ids that share a picture are one patient, unless the picture is blank or many ids have it.
+    """
+    identical, ids = _first_alike(table["digest"]), _first_alike(table["group"])
+    pictures = components(len(table), near_copies)[identical]
+    has_id = (table["group"] != "").to_numpy()
+    num_ids = np.bincount(np.unique(pictures[has_id] * len(table) + ids[has_id]) // len(table), minlength=len(table))
+    is_personal = (num_ids > 0) & (num_ids <= _MOST_IDS_OF_A_PATIENT)
+    is_personal[pictures[only_blanks(near_copies)]] = False
+    personal = np.where(is_personal[pictures], pictures, np.arange(len(table)))
+    patients = blocks({"id": ids, "picture": personal}, np.arange(len(table)))
+    return {"identical": identical, "near_copy": pictures, "patient": patients}
+
+
+def only_blanks(near_copies: np.ndarray) -> np.ndarray:
+    """The pairs that mark blank images, and none that join two images."""
+    return near_copies[near_copies[:, 0] == near_copies[:, 1]]
 
 
 def find_leaks(splits: np.ndarray, ties: Ties, held_out: str, others: tuple[str, ...]) -> list[Leak]:

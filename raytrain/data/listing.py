@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     reason: str = ""
     group: str = ""
     subfolder: str = ""
-    """The folder below its class's that holds it, which may be a patient."""
+    """The folders below its class's that hold it, one of which may be a patient."""
     row: int = 0
     """Its row in the manifest."""
 

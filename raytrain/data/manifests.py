@@ -7,21 +7,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
 
 from upath import UPath
 
+from raytrain.data import masks
 from raytrain.data.folders import common_start
 from raytrain.data.joining import join_patients
 from raytrain.data.listing import Entry, Listing, files_under, likeness, split_named, tidy
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
+from raytrain.data.patient_ids import is_placeholder, refuse_rounded
 from raytrain.data.sheets import Row, Sheet, read_sheet
 from raytrain.data.walking import MISSING, Stamp, below, is_clutter, kind_of, stamp_of, walk
 from raytrain.errors import InputError
 from raytrain.files import is_local, list_files, locate, redact
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]")
+_split_named = cache(split_named)
 
 
 def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
@@ -43,15 +45,16 @@ def list_manifest(source: UPath, options: DataOptions, notes: Notes) -> Listing:
             )
     else:
         files = walk(root)
+        refuse_rounded({row.group for row in rows}, sheet.name)
         rows = _without_repeats(sheet, rows, "group", notes)
         joined = join_patients(sheet.name, rows, root, list(files), options, notes)
         entries = [_entry(row, files[row.path]) for row in joined]
         used = {row.number for row in joined}
         if no_file := [f"row {row.number}: {row.group}" for row in rows if row.number not in used]:
             notes.warn(f"Found no image for {count(len(no_file), 'row')} of the manifest.", no_file)
-    entries = _with_folder_splits(entries, notes)
+    entries = _without_masks(root, _with_folder_splits(entries, notes), sheet, notes)
     if no_row := sorted(files.keys() - {entry.path for entry in entries}):
-        notes.warn(f"Passed over {count(len(no_row), 'image file')} with no row in the manifest.", no_row)
+        notes.warn(f"Skipped {count(len(no_row), 'image file')} with no row in the manifest.", no_row)
     groups_from = f"the manifest's column '{sheet.columns['group']}'" if "group" in sheet.columns else ""
     if sheet.columns.get("group") == "group" and not any(row.group for row in rows):
         groups_from = ""  # a run's own splits.csv, of data without patients
@@ -105,6 +108,8 @@ def _checked_rows(sheet: Sheet, options: DataOptions) -> list[Row]:
     splits = {name: split_named(name) for name in {row.split for row in sheet.rows}}
     key = "path" if "path" in sheet.columns else "group"
     refuse(lambda row: not getattr(row, key), f"'{sheet.columns[key]}' is blank", "Fill it in or remove the row.")
+    if key == "group":
+        refuse(lambda row: is_placeholder(row.group), "the patient is a placeholder", "Fill it in or remove the row.")
     refuse(lambda row: not row.label and row.split != "excluded", "the label is blank", "Fill it in or remove the row.")
     # A column with a vaguer heading, such as `set` or `phase`, is the split only if it holds splits.
     if (
@@ -159,15 +164,14 @@ def _without_repeats(sheet: Sheet, rows: list[Row], key: str, notes: Notes) -> l
                     + ("Remove one." if key == "path" else "If rows are images, name theirs with data.path_column.")
                 )
     if len(first) < len(rows):
-        notes.say(f"Passed over {count(len(rows) - len(first), 'repeated row')} of the manifest.")
+        notes.say(f"Skipped {count(len(rows) - len(first), 'repeated row')} of the manifest.")
     return list(first.values())
 
 
 def _with_folder_splits(entries: list[Entry], notes: Notes) -> list[Entry]:
     if any(entry.split for entry in entries):
         return entries
-    named = cache(split_named)
-    splits = [next(filter(None, map(named, entry.path.split("/")[:-1])), "") for entry in entries]
+    splits = [next(filter(None, map(_split_named, entry.path.split("/")[:-1])), "") for entry in entries]
     if len(set(splits) - {""}) < 2:
         return entries
     if outside := [entry.path for entry, split in zip(entries, splits, strict=True) if not split]:
@@ -181,10 +185,18 @@ def _with_folder_splits(entries: list[Entry], notes: Notes) -> list[Entry]:
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 
 
+def _without_masks(root: UPath, entries: list[Entry], sheet: Sheet, notes: Notes) -> list[Entry]:
+    columns = sheet.other_columns.values()
+    rows = {row for column in columns for row, value in column.items() if masks.is_mask_word(value)}
+    found = masks.find_masks(root, [e.path for e in entries], notes, {e.path for e in entries if e.row in rows})
+    return [e._replace(split="excluded", reason=masks.REASON) if e.path in found else e for e in entries]
+
+
 def _entry(row: Row, stamp: Stamp) -> Entry:
     folders = row.path.split("/")[:-1]
     label = row.label.casefold()
-    subfolder = next((inner for outer, inner in pairwise(folders) if tidy(outer).casefold() == label), "")
+    depth = next((depth for depth, name in enumerate(folders, 1) if tidy(name).casefold() == label), len(folders))
+    subfolder = "/".join(name for name in folders[depth:] if not _split_named(name))
     reason = "excluded by the manifest" if row.split == "excluded" else ""
     return Entry(row.path, row.label, stamp, row.split, reason, row.group, subfolder, row.number)
 

@@ -14,6 +14,8 @@ from raytrain.data.options import DataOptions
 SPLITS = ("train", "val", "test")
 
 _TOKEN_SHARE, _TOKEN_IMAGES_PER_CLASS = 0.1, 10  # a validation set under both is too small to choose by
+_MIN_VAL_IMAGES = 2  # of each class; with one, its score is 0 or 1
+_ENOUGH_VAL_PATIENTS, _MOST_TOP_UP = 5, 0.15  # of each class, and as a share of its patients
 _KINDS = {"patient": "by patient", "identical": "as identical images", "near_copy": "as near-copies"}
 
 
@@ -44,12 +46,22 @@ class Splitter:
     def split(self) -> list[Split]:
         """One for each fold."""
         folds = self._folds() if self.options.folds > 1 else [self._as_given() if self.is_given else self._drawn()]
+        moved = [self._top_up(split) for split in folds]
+        if any(moved):
+            self.notes.say(
+                f"The validation set had too little of some class, so {count(sum(moved), 'image')} moved there from "
+                f"train{' over the folds' * (len(folds) > 1)}."
+            )
         for split in folds:
             self._settle(split, "val", "train")
         self._report_leaks([leak for split in folds for leak in split.leaks])
         for fold, split in enumerate(folds):
             if not self.problems:
                 self._check_classes(split, f" of fold {fold}" if len(folds) > 1 else "")
+        if not self.problems:
+            self._check_validation(folds)
+        if len(self.given) > 1 and not self.is_given:
+            self.notes.warn("The given split is ignored, so scores do not compare with those on its test set.")
         return folds
 
     def _drawn(self) -> Split:
@@ -68,7 +80,10 @@ class Splitter:
         self._settle(split, "test", "train", "val")
         num_train, num_val = (int((sides == name).sum()) for name in ("train", "val"))
         num_classes = len(set(self.labels[sides != "excluded"]))
-        if num_val < _TOKEN_SHARE * (num_train + num_val) and num_val <= _TOKEN_IMAGES_PER_CLASS * num_classes:
+        is_small_share = num_val < _TOKEN_SHARE * (num_train + num_val)
+        if num_val < _MIN_VAL_IMAGES * num_classes or (
+            is_small_share and num_val <= _TOKEN_IMAGES_PER_CLASS * num_classes
+        ):
             if num_val:
                 say(f"A validation set of {count(num_val, 'image')} is too small, so it is merged into train.")
             say(f"Validation is drawn from train as {_shares(fractions)}, with seed {self.seed}.")
@@ -103,7 +118,6 @@ class Splitter:
 
     def _say_why(self, what_is_drawn: str) -> None:
         if len(self.given) > 1:
-            self.notes.warn("The given split is ignored, so scores do not compare with those on its test set.")
             why = "data.given_split is ignore"
         else:
             why = f"Only a {self.given[0]} set is given" if self.given else "No split is given"
@@ -125,6 +139,43 @@ class Splitter:
                 f"Add data, leave such classes out, or {remedy}."
             )
         return groups
+
+    def _top_up(self, split: Split) -> int:
+        """Move patients from train to val until it has enough of each class, or train has no more to spare."""
+        rows = np.flatnonzero(np.isin(split.sides, ("train", "val")))
+        labels, was_val = self.labels[rows], split.sides[rows] == "val"
+        groups, is_val = _groups(self.ties, rows, labels, 2), was_val.copy()
+        share = min(_MOST_TOP_UP, self.options.training_fractions["val"])
+        ranks = np.random.default_rng(self.seed % 2**64).permutation(len(self.labels))
+        for label in sorted(set(labels)):
+            own = labels == label
+            wanted = min(_ENOUGH_VAL_PATIENTS, int(share * len(np.unique(groups[own]))))
+            while len(np.unique(groups[own & is_val])) < wanted or (own & is_val).sum() < _MIN_VAL_IMAGES:
+                free = np.unique(groups[own & ~np.isin(groups, groups[is_val])])
+                free = free[np.lexsort((ranks[free], np.bincount(groups)[free]))]  # the smallest first
+                moving = groups == free[0] if len(free) > 1 + 2 * (own & is_val).any() else None
+                if moving is None or set(labels[moving]) - set(labels[~is_val & ~moving]):
+                    break
+                is_val |= moving
+        split.sides[rows[is_val]] = "val"
+        return int((is_val & ~was_val).sum())
+
+    def _check_validation(self, folds: list[Split]) -> None:
+        def scarcest(split: Split) -> tuple[int, str, int]:
+            is_val = split.sides == "val"
+            patients = Counter(
+                label for label, _ in set(zip(self.labels[is_val], self.ties["patient"][is_val], strict=True))
+            )
+            return min((number, label, int(is_val.sum())) for label, number in patients.items())
+
+        number, label, size = min(map(scarcest, folds))
+        if number < _ENOUGH_VAL_PATIENTS:
+            unit = "patient" if (self.table["group"] != "").any() else "image"
+            self.notes.warn(
+                f"The validation set{' of one fold' * (len(folds) > 1)} has {count(size, 'image')}, with only "
+                f"{count(number, unit)} of {label!r}. That is too few to choose an epoch or a model reliably. "
+                "Add data, or give more of it to validation."
+            )
 
     def _settle(self, split: Split, held_out: str, *others: str) -> None:
         leaks = find_leaks(split.sides, self.ties, held_out, others)

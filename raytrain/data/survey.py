@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ from upath import UPath
 
 from raytrain.data.cache import Scan, note_pixels, scan
 from raytrain.data.classes import named_class, positive_class
-from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties
+from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties, only_blanks
 from raytrain.data.listing import Entry, Listing, check_labels, check_names
 from raytrain.data.notes import Note, Notes, count
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import differing_in_zeros, find_patients
+from raytrain.data.patients import Patients, choose_patients
 from raytrain.data.sources import list_source
 from raytrain.data.splitting import SPLITS, Split, Splitter
 from raytrain.data.unreadable import exclude_unreadable
@@ -44,6 +44,8 @@ class Survey:
     notes: list[Note]
     problems: list[str]
     """Why training would refuse."""
+    patient_checks: dict[str, Any] = field(default_factory=dict)
+    """What the report may say of the patient ids."""
 
     @property
     def conflicts(self) -> list[list[int]]:
@@ -63,6 +65,7 @@ class Survey:
             "folds": [self._sizes(own) for _, own in self.table.groupby("fold")],
             "excluded": _tally(reasons),
             "patients_from": self.patients_from or None,
+            "patient_checks": self.patient_checks,
             "formats": _tally(used["format"]),
             "modes": _tally(used["mode"]),
             "channels": self.scan.channels,
@@ -109,13 +112,14 @@ def survey_data(
     usable = (table["split"] != "excluded").to_numpy()
     note_pixels(table[usable], scanned, options, notes)
     try:
-        patients_from = _assign_patients(table, usable, listing.groups_from, options, notes)
+        patients = _assign_patients(table, usable, listing.groups_from, options, notes)
     except InputError as error:
         problems.append(str(error))
-        table["group"], patients_from = "", ""
+        table["group"], patients = "", Patients([])
 
     ties = find_ties(table, scanned.near_copies)
-    enforced = {kind: tie for kind, tie in ties.items() if kind != "near_copy" or options.near_copies == "separate"}
+    enforced = ties if options.near_copies == "separate" else find_ties(table, only_blanks(scanned.near_copies))
+    ids_joined = _note_joined_ids(table[usable], enforced["patient"][usable], notes)
     splitter = Splitter(table, enforced, options, seed, notes)
     folds = splitter.split()
     table = pd.concat(
@@ -141,7 +145,7 @@ def survey_data(
         table=table[COLUMNS],
         classes=classes,
         positive_class=positive_class(classes, named, training_labels, notes),
-        patients_from=patients_from,
+        patients_from=patients.origin,
         unreadable=unreadable,
         leaks=leaks,
         leakage_kept=options.leakage == "keep" and bool(leaks),
@@ -149,6 +153,14 @@ def survey_data(
         near_copies=near_copies,
         notes=notes.all,
         problems=problems,
+        patient_checks={
+            "inferred": patients.is_guess,
+            "confirmed_by": list(patients.confirmed_by),
+            "all_different": patients.are_all_different,
+            "ids_joined": ids_joined,
+        }
+        if patients.origin
+        else {},
     )
 
 
@@ -163,26 +175,31 @@ def _classes(source: UPath, entries: list[Entry]) -> tuple[str, ...]:
 
 def _assign_patients(
     table: pd.DataFrame, usable: np.ndarray, listed_by: str, options: DataOptions, notes: Notes
-) -> str:
-    ids, origin = find_patients(table[usable], listed_by, options, notes)
+) -> Patients:
+    patients = choose_patients(table[usable], listed_by, options, notes)
     groups = np.full(len(table), "", object)
-    groups[usable] = ids
+    groups[usable] = patients.ids
     table["group"] = groups.tolist()
-    if origin:
-        if pairs := differing_in_zeros(ids):
-            notes.warn(
-                "Some patient ids differ only in leading zeros. They count as different patients, "
-                "which is a leak if a spreadsheet dropped the zeros.",
-                pairs,
-            )
-    elif options.group_by == "image":
+    if options.group_by == "image":
         notes.warn("The split is by image, as data.group_by says. If a patient has several, scores will be too high.")
-    else:
+    elif not patients.origin:
         notes.warn(
             "No patient ids were found, so the split is by image. If a patient has several, scores will be too high: "
             "give a manifest with a `patient` column, or set data.group_column or data.group_pattern."
         )
-    return origin
+    return patients
+
+
+def _note_joined_ids(table: pd.DataFrame, patients: np.ndarray, notes: Notes) -> int:
+    ids = table[["group"]].assign(patient=patients).drop_duplicates().query("group != ''")
+    joined = ids[ids["patient"].duplicated(keep=False)]
+    if len(joined):
+        notes.warn(
+            f"Found {count(len(joined), 'patient id')} with a scan that is also under another id. "
+            "Ids that share a scan are split as one patient.",
+            joined.groupby("patient")["group"].agg(" = ".join),
+        )
+    return len(joined)
 
 
 def _as_split(table: pd.DataFrame, split: Split) -> pd.DataFrame:

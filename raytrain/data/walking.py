@@ -18,7 +18,7 @@ OVERLAY_SUFFIX = ".gradcam.png"
 """What `predict --explain` writes, often beside the scans."""
 
 _READABLE = "jpg|jpeg|jpe|jfif|png|tif|tiff|bmp|gif|webp|avif|pbm|pgm|ppm|pnm|jp2|j2k|jpx|dcm|dicom|ima"
-# These are images too, so they are reported as unreadable and not passed over as if they were notes.
+# These are images too, so they are reported as unreadable and not skipped as if they were notes.
 _UNSUPPORTED = r"heic|heif|jxl|svs|ndpi|nii|nii\.gz|nrrd|mha"
 _IMAGE = re.compile(rf"\.({_READABLE}|{_UNSUPPORTED})$", re.IGNORECASE)
 _MAYBE_DICOM = re.compile(r"[^.]*|.*\.(\d+|dcm|dicom|ima|dic|img)", re.IGNORECASE)

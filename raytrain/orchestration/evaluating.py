@@ -119,7 +119,6 @@ def _seen(folder: RunFolder, model: Model, training_data: Place | None, notes: N
     folds = [fold for fold, ending in endings.items() if any(name.endswith(ending) for name in model.catalog.networks)]
     images, options = folder.images[folder.images.fold.isin(folds)], folder.settings.data
     learnt = images[images.split.isin(["train", "val"])]
-    tested = images[(images.split == "test") & (options.leakage != "keep")]
     logger.info("Comparing with the run's own images.")
     pictures = _training_pictures(folder, model, training_data)
     missing = len({*learnt.digest} - {*(pictures.table.digest if pictures else ())})
@@ -130,7 +129,7 @@ def _seen(folder: RunFolder, model: Model, training_data: Place | None, notes: N
             f"{missing:,} of the run's training and validation images are not where the run read them. Exact copies of "
             "them are still found, but not ones that were resized or saved again. --training-data says where they are."
         )
-    return Seen(learnt, tested, pictures, options.near_copies == "separate")
+    return Seen(images, pictures, options.near_copies == "separate")
 
 
 def _training_pictures(folder: RunFolder, model: Model, given: Place | None) -> Pictures | None:
@@ -162,7 +161,7 @@ def _unseen(
     """The images to score, and the others with their reasons."""
     table = external.table
     usable = table[table.split != "excluded"]
-    overlap = find_overlap(usable, external.pixels, seen, same_ids, notes)
+    overlap = find_overlap(usable, external, seen, same_ids, notes)
     kinds = ", ".join(f"{reason}: {number:,}" for reason, number in overlap.reason.value_counts().items())
     if len(overlap) == len(usable):
         remedy = " If its ids are another hospital's, give --other-ids." * bool((overlap.reason == SAME_PATIENT).all())
@@ -192,4 +191,4 @@ def _note_limits(images: pd.DataFrame, classes: Sequence[str], notes: Notes) -> 
     if repeats := int(images.digest.duplicated().sum()):
         notes.warn(f"Scored {count(repeats, 'repeated image')}, identical to another in the data.")
     if images.split.nunique() > 1:
-        notes.say("The data's own split is passed over: every image that is new to the model is scored.")
+        notes.say("The data's own split is ignored: every image that is new to the model is scored.")
