@@ -47,7 +47,7 @@ def positive_class(classes: tuple[str, ...], named: str | None, training_labels:
 
 
 def _sign(label: str) -> int:
-    """-1 for `NonCOVID`, `normal` and `HER2-`, 1 for `+ve`, `pos` and `not normal`, and 0 for a name that says neither."""
+    """-1 for `NonCOVID`, `normal` and `HER2-`, 1 for `+ve`, `pos` and `not normal`, and otherwise 0."""
     text, words = unicodedata.normalize("NFKC", label).lower(), [word.lower() for word in _WORD.findall(label)]
     is_negated = any(map(_NEGATION.fullmatch, words))
     if any(map(_NEGATIVE.fullmatch, words)):

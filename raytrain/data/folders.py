@@ -11,7 +11,7 @@ from raytrain.data import masks
 from raytrain.data.listing import Entry, Listing, files_under, split_named, tidy
 from raytrain.data.notes import Notes, count, some
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import BREAKHIS, MOST_CATEGORIES, names_a_category
+from raytrain.data.patients import MOST_CATEGORIES, names_a_category
 from raytrain.data.walking import Stamp, is_clutter, walk
 from raytrain.errors import InputError
 
@@ -146,8 +146,8 @@ def _under_classes(root: UPath, tree: Tree, options: DataOptions) -> Roles:
     children = defaultdict(set)
     for label, *rest in names.values():
         children[label].add(rest[0] if rest else "")
-    is_breakhis = re.search(BREAKHIS, next(iter(tree[next(iter(names))])))
-    if not is_breakhis and all(_may_be_classes(inner, options) for inner in children.values()):
+    are_classes = set(map(str.lower, children)) == {"benign", "malignant"}  # as in BreakHis, over subtypes
+    if not are_classes and all(_may_be_classes(inner, options) for inner in children.values()):
         pattern = "^" + "[^/]+/" * (len(wrapper) + 1) + "([^/]+)/"
         raise InputError(
             f"{_several_sets(root, [(*wrapper, label) for label in children])} "

@@ -22,6 +22,7 @@ _HINT = re.compile(r"mask|truth|annot|contour|^(seg|segs|segm.*|gts?|labels?|lab
 _NO_MASK = re.compile(r"(no|non|not|un|without)[\W_]*mask.*", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ENDING = re.compile(r"[-_. ]\d?([a-zA-Z]+)\d?$")
+_PAIRED = "named as the mask of another file"
 _SAMPLE = 12
 
 
@@ -31,10 +32,8 @@ def find_masks(root: UPath, paths: Collection[str], notes: Notes, named: Collect
     if len(kinds) < 2:
         return set()
     drawn = {kind for kind, own in kinds.items() if _are_drawn(root, own)}
-    masks: set[str] = set()
-    for kind, own in kinds.items():
-        if kind == "!" or (kind and kind in drawn and len(drawn) < len(kinds)):
-            masks.update(own)
+    has_scans = "" not in drawn and len(drawn) < len(kinds)  # otherwise the drawings are the data
+    masks = {path for kind, own in kinds.items() if kind == _PAIRED or (has_scans and kind in drawn) for path in own}
     if masks:
         notes.say(f"Left out {count(len(masks), 'segmentation mask')}: only scans are used.", sorted(masks))
     return masks
@@ -45,7 +44,7 @@ def is_mask_word(text: str) -> bool:
 
 
 def _kinds(paths: Collection[str], named: Collection[str]) -> dict[str, list[str]]:
-    """By what hints at a mask in their names. The kind `!` is named as the masks of other files."""
+    """By what hints at a mask in their names. Files with no hint are of the kind `""`."""
     parts = [(folder, *splitext(name)) for folder, _, name in (path.rpartition("/") for path in paths)]
     stems = Counter((folder, stem) for folder, stem, _ in parts)
     folders = {folder for folder, _ in stems}
@@ -62,7 +61,7 @@ def _kinds(paths: Collection[str], named: Collection[str]) -> dict[str, list[str
         if (kind or is_class) and (
             _is_named_after_a_scan(folder, stem, stems) or _lies_beside_images(folder, stem, stems)
         ):
-            kind = ["!"]
+            kind = [_PAIRED]
         elif (ending := _ENDING.search(stem)) and (folder, stem[: ending.start()]) in stems:
             kind.append(ending[1])
         elif stems[folder, stem] > 1:

@@ -33,10 +33,10 @@ def thumbnail(image: Image.Image, side: int = SIDE) -> np.ndarray:
     return np.asarray(grey.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=4))
 
 
-def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray, read: Reader) -> np.ndarray:
+def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray, read: Reader | None = None) -> np.ndarray:
     """Pairs among `rows`, of shape (pairs, 2), whose chains join all copies of a picture.
 
-    A blank image, which has no detail to compare, is paired with itself alone.
+    A blank image, which has no detail to compare, is paired with itself alone. Without `read`, the thumbnails decide.
     """
     signatures = np.zeros((len(thumbnails), _FREQUENCIES**2), np.float32)
     for part in _chunks(rows):
@@ -46,7 +46,8 @@ def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray, read: Reader) -> 
     while len(rows) > 1:  # many copies may first form several families, so one of each is compared again
         pairs = _nearest(signatures, rows)
         turns = np.concatenate([_best_turns(*thumbnails[part.T]) for part in _chunks(pairs)])
-        found.append(_confirmed(pairs[turns >= 0], turns[turns >= 0], read))
+        pairs, turns = pairs[turns >= 0], turns[turns >= 0]
+        found.append(_confirmed(pairs, turns, read) if read and len(pairs) else pairs)
         rows = np.unique(components(len(thumbnails), found[-1])[found[-1]])
     return np.concatenate(found)
 
@@ -113,20 +114,23 @@ def _best_turns(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _confirmed(pairs: np.ndarray, turns: np.ndarray, read: Reader) -> np.ndarray:
-    """The pairs that still agree at a larger size."""
-    if not len(pairs):
-        return pairs
+    """The pairs that still agree at a larger size, without those that a chain has joined already."""
+    from scipy.cluster.hierarchy import DisjointSet
+
     rows, places = np.unique(pairs, return_inverse=True)
-    sides, agree = np.zeros(len(rows)), []
+    sides, families, agree = np.zeros(len(rows)), DisjointSet(range(len(rows))), np.zeros(len(pairs), bool)
     with tempfile.TemporaryFile() as file:
         images = np.memmap(file, np.uint8, shape=(len(rows), _CLOSE_SIDE, _CLOSE_SIDE))
         for place, image in enumerate(read(rows.tolist())):
             images[place], sides[place] = thumbnail(image, _CLOSE_SIDE), min(image.size)
-        for (first, second), turn in zip(places.reshape(-1, 2), turns, strict=True):
+        for index, (first, second) in enumerate(places.reshape(-1, 2).tolist()):
+            if families.connected(first, second):
+                continue
             blur = round(np.clip(0.8 * _CLOSE_SIDE / min(sides[first], sides[second]), 0.7, 2), 1)
-            both = _in_one_tone(images[first, None], _turned(images[second, None], turn))
+            both = _in_one_tone(images[first, None], _turned(images[second, None], turns[index]))
             ours, theirs = (_detail(image, blur, blur + 1.5) for image in both)
-            agree.append(_agree(ours, theirs, tile=8, min_tile_correlation=0.9)[0])
+            if _agree(ours, theirs, tile=8, min_tile_correlation=0.9)[0]:
+                agree[index] = families.merge(first, second)
     return pairs[agree]
 
 

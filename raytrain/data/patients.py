@@ -30,6 +30,7 @@ _CATEGORY = re.compile(
     r"|type|subtype|level|site|cent(er|re)|hospital|scanner|camera|batch|part|fold|set|group|images?|cin|gleason"
     r"|[bp]i-?rads)[-_ ]?(\d+|[a-z])?"
 )
+_WITH_CATEGORY = re.compile(rf"(?i)(?<=\d)([-_ ]({_CATEGORY.pattern}))+$")  # the end of `P01_left_CC`
 _MAGNIFICATION_OR_YEAR = re.compile(r"4|5|10|20|25|40|50|60|63|100|200|400|1000|(199|20[0-3])\d")
 _REMEDY = (
     "Give every image its patient, in a manifest's `patient` column or by data.group_pattern. "
@@ -123,14 +124,14 @@ def _best_guess(table: pd.DataFrame, given: Patients | None) -> Patients:
         elif _most_in_a_class(table, guess.ids) > 1:
             doubts.append(
                 f"The images are grouped by {guess}, but these look like views, magnifications or subtypes, and not "
-                f"like patients. If they are patients, set data.group_pattern to '{guess.pattern}'."
+                f"like patients. (Only if they are patients, set data.group_pattern to '{guess.pattern}'.)"
             )
     # An anonymiser may give one id to a whole class, or a new one to each file.
     found = [guess for guess in found if _most_in_a_class(table, guess.ids) > 1] or found
-    found = [guess for guess in found if not (doubts and guess.origin == _DICOM and guess.are_all_different)]
     guesses = [replace(guess, ids=one_spelling(guess.ids)) for guess in found]
     faults = [_fault(table, guess, spelt.ids) for guess, spelt in zip(guesses, found, strict=True)]
     whole = [guess for guess, fault in zip(guesses, faults, strict=True) if not fault]
+    whole = [guess for guess in whole if not (doubts and guess.origin == _DICOM and guess.are_all_different)]
     for guess in whole:
         if not any(_divided(table, guess, other) for other in guesses if other is not guess):
             alike = (other.origin for other in whole if other is not guess and not _divided(table, other, guess))
@@ -140,9 +141,10 @@ def _best_guess(table: pd.DataFrame, given: Patients | None) -> Patients:
         other = next(other for other in guesses if _divided(table, first, other))
         choices = (f"'{guess.pattern}' for {guess.origin}" for guess in (first, other) if guess.pattern)
         raise InputError(
-            f"Two sources of patient ids disagree: {first} and {other}. {_divided(table, first, other)} are one patient by "
-            "the second, but two by the first. Give the right ids in a manifest's `patient` column and name it in "
-            f"data.group_column, or set data.group_pattern to {' or '.join(choices) or 'find them in the paths'}."
+            f"Two sources of patient ids disagree: {first} and {other}. By the second, "
+            f"{_divided(table, first, other)} are one patient, but by the first they are two. Set data.group_pattern "
+            f"to {' or to '.join(choices) or 'find the patient in each path'}. Or give the right ids in a manifest, "
+            "and name that column in data.group_column."
         )
     if problem := next(filter(None, [*doubts[-1:], *faults]), ""):
         raise InputError(f"{problem} {_REMEDY}")
@@ -176,7 +178,7 @@ def _in_folders(table: pd.DataFrame) -> Iterator[Patients]:
         if _most(_NAMED_PERSON.fullmatch, names) or not (is_found or _recur(ids, above)):
             name, path = next(pair for pair in zip(ids, table["path"], strict=True) if pair[0])
             pattern = "^" + "[^/]+/" * path.split("/").index(name) + "([^/]+)/"
-            yield Patients(ids, "the subfolders of each class", pattern)
+            yield Patients([_WITH_CATEGORY.sub("", id_) for id_ in ids], "the subfolders of each class", pattern)
             is_found = is_found or _are_like_patients(table, ids)
         if not _most(names_a_category, names):
             above = ids
@@ -185,7 +187,8 @@ def _in_folders(table: pd.DataFrame) -> Iterator[Patients]:
 def _are_like_patients(table: pd.DataFrame, ids: list[str]) -> bool:
     """Patients are many, or numbered, or each in one split. Views and subtypes are a few names that recur."""
     names = set(ids) - {""}
-    if _most(names_a_category, names):
+    pairs = set(zip(ids, table["label"].tolist(), strict=True))
+    if _most(names_a_category, {id_.removeprefix(label).strip("-_ ") for id_, label in pairs if id_}):
         return False
     if _most(_PERSON.fullmatch, names) or _most_in_a_class(table, ids) > MOST_CATEGORIES:
         return True

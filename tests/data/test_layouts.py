@@ -137,7 +137,7 @@ def test_a_class_folder_without_images_is_pointed_out(tmp_path):
     (make(tmp_path, *classes()) / "empty").mkdir()
     (tmp_path / "unmounted").symlink_to(tmp_path / "gone")
     (tmp_path / "README").write_text("notes")
-    assert "Passed over 2 folders with no images" in said(load(tmp_path))
+    assert "Skipped 2 folders with no images" in said(load(tmp_path))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
@@ -170,6 +170,17 @@ def test_patients_come_from_subfolders_or_a_pattern_unless_ignored(tmp_path):
         (("nodule", "no nodule"), "nodule"),
         (("1", "0"), "1"),
         (("cat", "dog"), "dog"),
+        (("+ve", "-ve"), "+ve"),
+        (("+", "−"), "+"),
+        (("HER2+", "HER2-"), "HER2+"),
+        (("covid", "covid -ve"), "covid"),
+        (("TB (+)", "TB (-)"), "TB (+)"),
+        (("ER+_tumour", "ER-_tumour"), "ER+_tumour"),
+        (("1", "-1"), "1"),
+        (("Y", "N"), "Y"),
+        (("positive", "other"), "positive"),
+        (("COVID-19", "influenza - type a"), "influenza - type a"),
+        (("influenza", "COVID-19"), "COVID-19"),
     ],
 )
 def test_the_positive_class_is_the_one_not_named_like_a_negative_else_the_rarer(tmp_path, names, positive):

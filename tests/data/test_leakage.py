@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from raytrain.data import DataOptions
 from raytrain.data.drawing import draw
 from raytrain.data.leakage import find_ties
-from raytrain.data.near_copies import find_near_copies, thumbnail
 from raytrain.data.notes import Notes
 from raytrain.data.splitting import Splitter
 from raytrain.errors import InputError
-from tests.data.samples import classes, column, load, make, noise, save, scan
+from tests.data.samples import classes, column, load, make, noise, said, save, scan
 
 SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
 
@@ -118,13 +118,58 @@ def test_a_blank_slice_in_every_series_does_not_stop_the_split(tmp_path):
     assert excluded["path"].str.endswith("blank.png").all()
 
 
-def test_among_many_similar_scans_exactly_the_copies_are_found():
-    scans = [scan(str(n)) for n in range(300)]
-    copies = [scans[n].resize((70 + 9 * n, 150)) for n in range(20)]
-    pairs = find_near_copies(np.stack([thumbnail(image) for image in scans + copies]), np.arange(320))
-    assert pairs.tolist() == [[n, 300 + n] for n in range(20)]
+def patients_in_splits(root):
+    for split, numbers in (("train", range(8)), ("test", range(20, 23))):
+        make(root, *classes(each=3, names=[f"{split}/{name}/{name}{who}" for name in "ab" for who in numbers]))
+    return root
 
 
-def test_many_images_from_one_template_are_not_copies():
-    noisy = thumbnail(scan("template")) + np.random.default_rng(0).integers(0, 3, (50, 32, 32), np.uint8)
-    assert not len(find_near_copies(noisy, np.arange(50)))
+def dropped(dataset):
+    return sorted(dataset.table.query("split == 'excluded'").path)
+
+
+@pytest.mark.parametrize("size", [200, 150])
+def test_one_shared_scan_takes_all_of_a_patient_with_two_ids_out_of_training(tmp_path, size):
+    save(scan("shared"), patients_in_splits(tmp_path) / "test/a/a20/0.png")
+    save(scan("shared").resize((size, size)), tmp_path / "train/a/a0/0.png")
+    dataset = load(tmp_path)
+    assert dropped(dataset) == [f"train/a/a0/{number}.png" for number in range(3)]
+    assert dataset.audit["patient_checks"]["ids_joined"] == 2
+
+
+@pytest.mark.parametrize(("picture", "sharers"), [(Image.new("L", (12, 12)), 1), (noise("logo"), 6)])
+def test_a_blank_slice_or_a_picture_that_many_have_joins_no_patients(tmp_path, picture, sharers):
+    paths = [f"train/a/a{who}/0.png" for who in range(sharers)]
+    patients_in_splits(tmp_path)
+    for path in [*paths, "test/a/a20/0.png"]:
+        save(picture, tmp_path / path)
+    assert dropped(load(tmp_path)) == paths
+
+
+def val_counts(dataset):
+    return dataset.audit["counts"]["val"]
+
+
+def test_a_given_validation_set_of_two_images_is_merged_into_train(tmp_path):
+    dataset = load(make(tmp_path, *classes("train/", 9), *classes("val/", 1), *classes("test/", 2)))
+    assert val_counts(dataset) == {"ill": 2, "well": 2}
+    assert "merged into train" in said(dataset)
+
+
+def test_a_validation_set_that_lacks_a_class_is_topped_up_from_train(tmp_path):
+    dataset = load(make(tmp_path, *classes("train/", 40), *classes("val/", 25, ("well",)), *classes("test/", 2)))
+    assert val_counts(dataset) == {"ill": 5, "well": 25}
+    assert "too few to choose" not in said(dataset)
+
+
+def test_a_tiny_drawn_validation_set_is_topped_up_and_said_to_be_small(tmp_path):
+    dataset = load(make(tmp_path, *classes(each=7)))
+    assert val_counts(dataset) == {"ill": 2, "well": 2}
+    assert "The validation set has 4 images, with only 2 images of 'ill'. That is too few" in said(dataset)
+
+
+def test_topping_up_leaves_every_class_in_train(tmp_path):
+    make(tmp_path, *classes("train/", 1), *classes("train/", 9, ("well",)), *classes("val/", 6, ("well",)))
+    dataset = load(make(tmp_path, *classes("test/", 2)))
+    assert dataset.audit["counts"]["train"]["ill"] == 1
+    assert "val set has no image of 'ill'" in said(dataset)

@@ -92,6 +92,29 @@ def test_another_hospitals_patient_1_is_kept_unless_the_ids_are_said_to_be_share
         raytrain.evaluate(run, data, out=tmp_path / "out", same_ids=True)
 
 
+def test_ids_that_are_said_to_be_shared_match_whatever_their_padding(tmp_path):
+    run = write_run(tmp_path / "run", write_set(tmp_path / "home", [f"P{n:03}" for n in range(20)], 3), TINY, steps=0)
+    ids = [f"p-{int(id_[1:])}" for id_ in RunFolder.open(run).images_in("train").group.unique()[:2]]
+    data = write_set(tmp_path / "new", [*ids, *STRANGERS], seed=4)
+    result = raytrain.evaluate(run, data, out=tmp_path / "out", same_ids=True)
+    assert list(result.excluded.reason) == [SAME_PATIENT] * 4
+
+
+def test_a_placeholder_is_no_patient_of_an_external_set(run, tmp_path):
+    with pytest.raises(raytrain.InputError, match="placeholder is not a patient: 'n/a'"):
+        raytrain.evaluate(run, write_set(tmp_path / "new", [*STRANGERS, "n/a"], seed=1), out=tmp_path / "out")
+
+
+def test_every_flipped_or_turned_copy_is_left_out_and_so_are_masks(run, spots, tmp_path):
+    data = write_images(tmp_path / "new", [f"{name}/{number}.png" for name in CLASSES for number in range(4)])
+    original = Image.open(spots.parent / RunFolder.open(run).images_in("train").path.iloc[0])
+    for turn in Image.Transpose:
+        original.transpose(turn).save(data / f"sick/copy{turn.value}.png")
+    Image.new("1", original.size).save(data / "sick/0_mask.png")
+    reasons = raytrain.evaluate(run, data, out=tmp_path / "out").excluded.reason
+    assert reasons.value_counts().to_dict() == {NEAR_COPY: 7, "segmentation mask": 1}
+
+
 def test_a_shared_image_under_the_same_id_shows_that_ids_are_shared(run, spots, tmp_path):
     own = RunFolder.open(run).images_in("train").drop_duplicates("group")[:8]
     data = write_set(tmp_path / "new", own.group, seed=2)
