@@ -88,6 +88,6 @@ def _are_drawn(root: UPath, paths: list[str]) -> bool:
     for path in paths[:: -(-len(paths) // _SAMPLE)]:
         with suppress(InputError):  # it is reported with the other unreadable files
             image = decode(below(root, path), None).image.convert("L").resize((64, 64), Image.Resampling.NEAREST)
-            shares = np.sort(np.histogram(image, bins=12)[0]) / 64**2
+            shares = np.sort(np.histogram(np.asarray(image), bins=12)[0]) / 64**2
             verdicts.append(bool(image.getcolors(16)) or shares[-3:].sum() > 0.95)
     return sum(verdicts) > 0.8 * len(verdicts)

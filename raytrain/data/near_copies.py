@@ -25,6 +25,8 @@ _NOISE = 0.5  # grey levels; flatter detail comes from rounding
 _TIMES_TYPICAL = 4  # how much worse than a pair's typical tile another may be
 _MOST_DIFFERING_TILES = 2
 _MOST_MARKED = 0.04  # the share of tiles that a mark or a word on one copy may cover
+_MOST_UNRELATED = 0.1  # the share of tiles that may have little in common, however noisy the pair is
+_MIN_CORRELATION_BELOW_OVERLAY = 0.8
 _CHUNK = 256
 
 
@@ -41,7 +43,7 @@ def find_near_copies(thumbnails: np.ndarray, rows: np.ndarray, read: Reader | No
     signatures = np.zeros((len(thumbnails), _FREQUENCIES**2), np.float32)
     for part in _chunks(rows):
         signatures[part] = _signatures(thumbnails[part])
-    is_blank = ~signatures.any(axis=1)[rows]
+    is_blank = np.count_nonzero(signatures, axis=1)[rows] == 0
     found, rows = [np.stack([rows[is_blank]] * 2, axis=1)], rows[~is_blank]
     while len(rows) > 1:  # many copies may first form several families, so one of each is compared again
         pairs = _nearest(signatures, rows)
@@ -129,7 +131,7 @@ def _confirmed(pairs: np.ndarray, turns: np.ndarray, read: Reader) -> np.ndarray
             blur = round(np.clip(0.8 * _CLOSE_SIDE / min(sides[first], sides[second]), 0.7, 2), 1)
             both = _in_one_tone(images[first, None], _turned(images[second, None], turns[index]))
             ours, theirs = (_detail(image, blur, blur + 1.5) for image in both)
-            if _agree(ours, theirs, tile=8, min_tile_correlation=0.9)[0]:
+            if _agree(ours, theirs, tile=8, min_tile_correlation=0.9)[0] and _agree_below_overlay(*both):
                 agree[index] = families.merge(first, second)
     return pairs[agree]
 
@@ -161,11 +163,23 @@ def _agree(first: np.ndarray, second: np.ndarray, tile: int, min_tile_correlatio
     noise = _NOISE**2 + _TIMES_TYPICAL * np.exp(np.average(np.log(errors), axis=1, weights=power, keepdims=True))
     is_marked = np.maximum(ours, theirs) > 4 * (np.minimum(ours, theirs) + noise)
     differs = ~is_marked & (errors > noise + (1 - min_tile_correlation) * power)
+    is_unrelated, num_detailed = errors > _NOISE**2 + power / 2, (ours > _NOISE**2).sum(axis=1)
     return (
         (shared.sum(axis=1) > _MIN_CORRELATION * np.sqrt(ours.sum(axis=1) * theirs.sum(axis=1)))
         & (differs.sum(axis=1) <= _MOST_DIFFERING_TILES)
-        & (is_marked.sum(axis=1) <= _MOST_MARKED * (ours > _NOISE**2).sum(axis=1))
+        & (is_marked.sum(axis=1) <= _MOST_MARKED * num_detailed)
+        & (is_unrelated.sum(axis=1) <= _MOST_UNRELATED * num_detailed)
     )
+
+
+def _agree_below_overlay(first: np.ndarray, second: np.ndarray) -> bool:
+    """Bright lines and text all over two scans make every tile correlate. An erosion removes them."""
+    images = np.concatenate([first, second])
+    for _ in range(2):
+        images = np.min([images[:, shift : shift - 5] for shift in range(5)], axis=0).swapaxes(1, 2)
+    ours, theirs = _detail(images, 2, 6)
+    noise = ours.size * _NOISE**2
+    return (ours * theirs).sum() + noise > _MIN_CORRELATION_BELOW_OVERLAY * ((ours**2 + theirs**2).sum() / 2 + noise)
 
 
 def _detail(images: np.ndarray, finest: float, coarsest: float) -> np.ndarray:

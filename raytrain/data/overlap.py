@@ -78,7 +78,8 @@ def find_overlap(
 def _near_copies(table: pd.DataFrame, ours: Pictures | None, theirs: Pictures) -> np.ndarray:
     """Pairs of rows of `table`. The first of identical images stands for them all."""
     firsts = pd.Series(table.index, table["digest"]).groupby(level=0).first().drop("", errors="ignore")
-    sets, rows = [], []
+    sets = []
+    rows: list[int] = []
     for pictures in filter(None, (theirs, ours)):
         digests = pictures.table["digest"].drop_duplicates()
         digests = digests[digests.isin(firsts.index)]
