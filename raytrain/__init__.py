@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # These libraries read their switches on import, and every worker imports this package first.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

@@ -40,7 +40,9 @@ def main():
     table = pd.concat(map(pd.read_parquet, sys.argv[1:]), ignore_index=True)
     table = table.assign(rare=table.data.str.endswith("_rare"))
     scores = table.groupby(["rare", "member", "recipe", "data", "fold"]).apply(summarise)
-    print(scores.round(1).to_string(), scores.groupby(["rare", "member", "recipe"]).mean().round(1).to_string(), sep="\n")
+    print(
+        scores.round(1).to_string(), scores.groupby(["rare", "member", "recipe"]).mean().round(1).to_string(), sep="\n"
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import torch
 
 from raytrain.data import DataOptions, load_dataset
 from raytrain.data.drawing import draw
-from raytrain.evaluation.bootstrap import patient_numbers
+from raytrain.evaluation.intervals import patient_numbers
 from raytrain.models.architectures import Shape
 from raytrain.models.member import Member
 from raytrain.models.pretrained import fetch_weights
@@ -59,7 +59,10 @@ def folds_of(dataset, is_rare):
         side = sides(rest, {"train": 0.8, "val": 0.2})
         tested = np.random.default_rng(fold).permutation(pool[tested_in == str(fold)])
         rows = {"train": rest[side == "train"], "val": rest[side == "val"], "test": tested[:MOST_IMAGES]}
-        yield MemberImages(Splits(rows, targets, targets.max() + 1), *(dataset.pixels[size] for size in SIZES)), patients
+        yield (
+            MemberImages(Splits(rows, targets, targets.max() + 1), *(dataset.pixels[size] for size in SIZES)),
+            patients,
+        )
 
 
 def train(folder, task):
@@ -71,7 +74,10 @@ def train(folder, task):
     splits, seed = images.splits, derive_seed(name, fold)
     torch.manual_seed(seed)
     model = Member(name, Shape(splits.num_classes, 3, SIZES[0]), Path(weights) if weights else fetch_weights(name))
-    hardware, settings = Hardware.choose("cuda" if torch.cuda.is_available() else "cpu"), MemberRecipe(**RECIPES[recipe])
+    hardware, settings = (
+        Hardware.choose("cuda" if torch.cuda.is_available() else "cpu"),
+        MemberRecipe(**RECIPES[recipe]),
+    )
     training, logits = TwoStages(model, settings, images, "balanced_accuracy", seed, hardware), {}
     for epoch in training.epochs():
         stage = max(training.histories)

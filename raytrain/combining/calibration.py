@@ -87,7 +87,9 @@ def fit_calibration(
         threshold = fit_threshold(merits, targets == positive, sensitivity)
         calibration = replace(calibration, threshold=threshold, positive=positive)
     if balance and calibration.threshold is None and not isinstance(model, HardVote):
-        calibration = replace(calibration, offsets=fit_offsets(Calibrated.of(model, calibration).merits(logits), targets))
+        calibration = replace(
+            calibration, offsets=fit_offsets(Calibrated.of(model, calibration).merits(logits), targets)
+        )
     return calibration
 
 

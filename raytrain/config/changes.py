@@ -9,7 +9,7 @@ from raytrain.config.schema import Job, Settings
 EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
 OPERATIONAL = (
     *("calibration.", "resources.", "tracking.", "report."),
-    *("data.image_root", "ensemble.workers_per_member", "ensemble.stack_"),
+    *("data.image_root", "data.encoding", "ensemble.workers_per_member", "ensemble.stack_"),
 )
 USED_FROM_GRID = ("seed", "selection_metric", "data.", "ensemble.batch_size", "ensemble.class_weights")
 """All of the identity that bears on an ensemble of a grid's models, which trains only its stack."""

@@ -120,7 +120,9 @@ def plan_members(settings: Settings) -> list[PlannedMember]:
         values = merge(shared, member.own)
         if values["finetune_epochs"] is None:
             values["finetune_epochs"] = paper_finetune_epochs(member.name)
-        recipe = build(RecipeSettings, values | {"class_weights": values["class_weights"] or settings.usual_class_weights})
+        recipe = build(
+            RecipeSettings, values | {"class_weights": values["class_weights"] or settings.usual_class_weights}
+        )
         if not recipe.head_epochs and not recipe.finetune_epochs:
             raise InputError(f"{member.label} would not train: head_epochs and finetune_epochs are both 0.")
         if recipe.batch_size < 2 * settings.ensemble.workers_per_member:

@@ -11,6 +11,7 @@ from PIL import Image
 from upath import UPath
 
 from raytrain.data.decoding import decode
+from raytrain.data.intensity import Scaling
 from raytrain.data.notes import Notes, count
 from raytrain.data.walking import below
 from raytrain.errors import InputError
@@ -87,7 +88,11 @@ def _are_drawn(root: UPath, paths: list[str]) -> bool:
     verdicts = []
     for path in paths[:: -(-len(paths) // _SAMPLE)]:
         with suppress(InputError):  # it is reported with the other unreadable files
-            image = decode(below(root, path), None).image.convert("L").resize((64, 64), Image.Resampling.NEAREST)
+            image = (
+                decode(below(root, path), Scaling(None, shared_range=False))
+                .image.convert("L")
+                .resize((64, 64), Image.Resampling.NEAREST)
+            )
             shares = np.sort(np.histogram(np.asarray(image), bins=12)[0]) / 64**2
             verdicts.append(bool(image.getcolors(16)) or shares[-3:].sum() > 0.95)
     return sum(verdicts) > 0.8 * len(verdicts)

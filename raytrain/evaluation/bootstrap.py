@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from raytrain.evaluation.intervals import differences_with_intervals, patient_numbers, score_with_intervals
-
-__all__ = ["differences_with_intervals", "interval", "resample_counts", "resampled_means", "score_with_intervals"]
+from raytrain.evaluation.intervals import patient_numbers
 
 RESAMPLES = 2000
 CELLS_AT_ONCE = 2_000_000

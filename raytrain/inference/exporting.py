@@ -74,7 +74,7 @@ def _serialise(folder: UPath, catalog: Catalog, name: str, example: torch.Tensor
 
 def _deciding_dtype(catalog: Catalog) -> torch.dtype:
     """Among confident networks, a threshold or a vote's tie-break turns on differences that float32 rounds away."""
-    has_threshold = any(calibration.threshold is not None for calibration in catalog.calibrations.values())
+    has_threshold = any(own.threshold is not None or own.offsets for own in catalog.calibrations.values())
     has_hard_vote = any(fields.get("kind", name) == HardVote.name for name, fields in catalog.combiners.items())
     return torch.float64 if has_threshold or has_hard_vote else torch.float32
 

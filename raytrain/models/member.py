@@ -30,7 +30,9 @@ class Member(nn.Module):
     def normalisation(self) -> str:
         kinds = {"BatchNorm": nn.BatchNorm2d | nn.BatchNorm1d, "LayerNorm": nn.LayerNorm | nn.GroupNorm | RmsNorm}
         layers = list(self.backbone.modules())
-        return next((name for name, kind in kinds.items() if any(isinstance(one, kind) for one in layers)), "neither")
+        return next(
+            (name for name, kind in kinds.items() if any(isinstance(one, kind) for one in layers)), "other backbones"
+        )
 
     def layers(self, decay: float) -> dict[float, list[nn.Parameter]]:
         """The parameters by their share of the learning rate, which falls by `decay` with each block from the head."""

@@ -13,7 +13,10 @@ from raytrain.report.document import Table
 from raytrain.stopping import Entropy, Patience
 from raytrain.training.recipes import USUAL_FINETUNING
 
-USUAL_RATES = "{0[0]:g} ({1[0]:g} with a layer decay of {1[1]:g} for a backbone with LayerNorm, and {2[0]:g} for one without normalisation)".format(*USUAL_FINETUNING.values())
+USUAL_RATES = "; ".join(
+    f"{rate:g}{f' with a layer decay of {decay:g}' * (decay < 1)} for {kind}"
+    for kind, (rate, decay) in USUAL_FINETUNING.items()
+)
 BOTH_PAPERS = {
     "precision": "fp32",
     "selection_metric": "accuracy",

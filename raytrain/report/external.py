@@ -177,7 +177,10 @@ def _methods(findings: ExternalFindings) -> str:
         + when(len(catalog.networks) > 1, f", which has {len(catalog.networks)} networks")
         + ".",
         when(any(own.temperature != 1 for own in calibrations), "Its probabilities were scaled by a temperature."),
-        when(any(own.threshold is not None for own in calibrations), "It answered at its stored operating point."),
+        when(
+            any(own.threshold is not None or own.offsets for own in calibrations),
+            "It answered at its stored operating point.",
+        ),
         "Nothing was trained, fitted or chosen on these images.",
         about_intervals(findings.unit),
         f"The run's id is {folder.info.id}, and raytrain {__version__} scored it.",

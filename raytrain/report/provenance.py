@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from raytrain.data.notes import count
+from raytrain.report.patients import describe_patients
 from raytrain.report.score_tables import about_intervals
 from raytrain.report.wording import listed, sentences, when, with_interval, without_repeats
 from raytrain.store import RunFolder
@@ -79,11 +80,7 @@ def describe_data(folder: RunFolder) -> str:
             f"Validation images were drawn from the other folds, which left on average {shares}. Every choice of "
             "model was made within a fold, and test scores pool the folds' predictions."
         ),
-        "No patient ids were used, so each image was treated as independent."
-        if not has_patients(folder)
-        else "Some patients or images were in more than one set."
-        if folder.audit["leakage_kept"]
-        else f"No patient was in more than one set{when(folder.num_folds > 1, ' of a fold')}.",
+        describe_patients(folder.audit),
     )
 
 

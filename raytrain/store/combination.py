@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from raytrain.combining import Combiner, HardVote, SoftVote, Stack, progressive_validation
 from raytrain.combining.combiners import Logits
-from raytrain.evaluation.bootstrap import differences_with_intervals
+from raytrain.evaluation.intervals import differences_with_intervals
 from raytrain.evaluation.scores import Predictions, SelectionMetric, score
 from raytrain.files import write_bytes
 from raytrain.stopping import Epoch

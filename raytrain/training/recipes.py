@@ -11,7 +11,7 @@ Optimizer = Literal["adam", "adamw", "sgd"]
 Schedule = Literal["plateau", "cosine"]
 TrainedOn = Literal["train", "train+val"]
 
-USUAL_FINETUNING = {"BatchNorm": (3e-4, 1.0), "LayerNorm": (5e-5, 0.75), "neither": (1e-4, 1.0)}
+USUAL_FINETUNING = {"BatchNorm": (3e-4, 1.0), "LayerNorm": (5e-5, 0.75), "other backbones": (1e-4, 1.0)}
 """The learning rate and the layer decay of stage 2, by the backbone's normalisation. Transformers and ConvNeXt have
 LayerNorm, and the rate that suits a ResNet undoes their pretraining."""
 

@@ -189,7 +189,9 @@ def test_two_workers_train_many_classes_and_count_each_image_once(weights, tmp_p
     assert count % 2
     hits = count * result.epochs.train_accuracy
     np.testing.assert_allclose(hits, hits.round(), atol=1e-9)
-    selected = result.epochs.merge(result.members, left_on=["stage", "epoch"], right_on=["selected_stage", "selected_epoch"])
+    selected = result.epochs.merge(
+        result.members, left_on=["stage", "epoch"], right_on=["selected_stage", "selected_epoch"]
+    )
     val = rows(result.predictions, MEMBERS[0], "val")
     assert selected.val_loss.item() == pytest.approx(metrics.log_loss(val.label, val.filter(regex="^p_")), rel=1e-4)
     assert_metrics_follow_from_predictions(result.folder, positive=None)

@@ -36,7 +36,11 @@ def test_a_hard_vote_is_never_recommended(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "weights", "is_balanced"),
-    [({}, "balanced", True), ({"selection_metric": "accuracy"}, "none", False), ({"calibration.balance": False}, "balanced", False)],
+    [
+        ({}, "balanced", True),
+        ({"selection_metric": "accuracy"}, "none", False),
+        ({"calibration.balance": False}, "balanced", False),
+    ],
 )
 def test_training_and_the_decision_serve_the_selection_metric(tmp_path, settings, weights, is_balanced):
     folder = fill_ensemble(start_run(tmp_path / "run", "ensemble", settings | {"ensemble.members": ["a"]}))

@@ -118,7 +118,14 @@ def test_the_rate_of_stage_two_rises_step_by_step_and_falls_from_the_head_down(n
 
 
 @pytest.mark.parametrize(
-    ("name", "given", "rate"), [("test_resnet", None, 3e-4), ("test_convnext", None, 5e-5), ("test_vit", None, 5e-5), ("test_nfnet", None, 1e-4), ("test_convnext", 0.5, 0.5)]
+    ("name", "given", "rate"),
+    [
+        ("test_resnet", None, 3e-4),
+        ("test_convnext", None, 5e-5),
+        ("test_vit", None, 5e-5),
+        ("test_nfnet", None, 1e-4),
+        ("test_convnext", 0.5, 0.5),
+    ],
 )
 def test_stage_two_starts_slower_without_batchnorm_unless_a_rate_is_given(new_training, name, given, rate):
     training = new_training(name, head_epochs=0, finetune_learning_rate=given)

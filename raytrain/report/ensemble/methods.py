@@ -46,7 +46,7 @@ def methods(folder: RunFolder, result: EnsembleResult) -> list[str]:
     statistics = sentences(
         f"The positive class is {positive}." if positive else "Scores other than accuracy are macro averages.",
         describe_intervals(folder),
-        "Ensembles were compared with the member that validated best on the same resamples, and by a sign test.",
+        "Ensembles were compared with the member that validated best by paired intervals, and by a sign test.",
         when(has_patients(folder), "A patient's prediction is the mean of the probabilities of their images."),
     )
     return [training, statistics]
@@ -62,7 +62,8 @@ def _describe_grid(grid: GridOrigin) -> str:
 
 def _describe_fine_tuning(settings: Settings, result: EnsembleResult, metric: str) -> str:
     is_best_of_both = all(
-        best_checkpoint(record.histories, settings.selection_metric) in (None, (record.selected_stage, record.selected_epoch))
+        best_checkpoint(record.histories, settings.selection_metric)
+        in (None, (record.selected_stage, record.selected_epoch))
         for record in result.records.values()
     )
     sharing: dict[RecipeSettings, list[str]] = {}
@@ -80,7 +81,7 @@ def _describe_fine_tuning(settings: Settings, result: EnsembleResult, metric: st
 
 def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
     augmentation = recipe.augmentation
-    rate = f"{recipe.finetune_learning_rate:g}" if recipe.finetune_learning_rate else USUAL_RATES
+    rate = f"{recipe.finetune_learning_rate:g}" if recipe.finetune_learning_rate else f"the usual rate ({USUAL_RATES})"
     stages = [
         when(
             recipe.head_epochs,
@@ -100,7 +101,10 @@ def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
     return sentences(
         f"For {listed(names)}, we trained {', then '.join(filter(None, stages))}, using {describe_optimizer(recipe)}.",
         f"The rate was {SCHEDULES[recipe.schedule]}.",
-        when(recipe.warmup_epochs, f"In the second stage it first rose from zero over {recipe.warmup_epochs:g} epoch(s)."),
+        when(
+            recipe.warmup_epochs, f"In the second stage it first rose from zero over {recipe.warmup_epochs:g} epoch(s)."
+        ),
+        when((recipe.layer_decay or 1) < 1, f"The layer decay was {recipe.layer_decay}."),
         when(recipe.max_gradient_norm, f"Gradients were clipped to a norm of {recipe.max_gradient_norm}."),
         when(any(changes), f"Training images were augmented by {listed(filter(None, changes))}."),
         f"The rule {recipe.stopper.describe(in_full=True)} could end the second stage early." if recipe.stopper else "",
