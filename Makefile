@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-all lint docs gpu-check
@@ -23,10 +23,10 @@ docs: .venv/installed
 
 # Runs on the machine's own Python, which needs only torch, torchvision, timm, pandas and pytest.
 gpu-check:
-	$(PYTHON) -c "import sys, torch; print(torch.cuda.get_device_name()) if torch.cuda.is_available() else sys.exit('PyTorch sees no GPU.')"
-	$(PYTHON) -m pytest --quiet --noconftest tests/gpu
-	$(PYTHON) -m benchmarks.throughput
-	$(PYTHON) -m benchmarks.gpu_levers
+	python3 -c "import sys, torch; print(torch.cuda.get_device_name()) if torch.cuda.is_available() else sys.exit('PyTorch sees no GPU.')"
+	python3 -m pytest --quiet --noconftest tests/gpu
+	python3 -m benchmarks.throughput
+	python3 -m benchmarks.gpu_levers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

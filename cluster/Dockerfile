@@ -1,7 +1,7 @@
 # The image of every pod in rayjob.yaml. From the root of the checkout:
 #   docker build -f cluster/Dockerfile -t IMAGE .
 # PyTorch's wheels bring CUDA with them, so a node needs only NVIDIA's driver.
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # KubeRay's health probes may call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

@@ -6,8 +6,8 @@ set -euo pipefail
 source=$(cd "$(dirname "$0")/.." && pwd)
 venv=$HOME/raytrain-venv
 
-if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    echo "raytrain needs Python 3.11 or later, but this image has $(python3 --version). Use Ubuntu 24.04." >&2
+if ! python3 -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))'; then
+    echo "raytrain needs Python 3.14, but this image has $(python3 --version). Use Ubuntu 26.04." >&2
     exit 1
 fi
 

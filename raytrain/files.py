@@ -57,7 +57,7 @@ def redact(text: str) -> str:
 def list_files(folder: UPath) -> list[UPath]:
     try:
         return sorted(folder.iterdir(), key=str)
-    except (FileNotFoundError, NotADirectoryError):  # the second is how a bucket says the first
+    except FileNotFoundError, NotADirectoryError:  # the second is how a bucket says the first
         return []
 
 
@@ -107,7 +107,7 @@ def read_json(path: UPath) -> Any:
     return json.loads(path.read_bytes())
 
 
-def csv_text(table: "pd.DataFrame", *, header: bool = True) -> str:
+def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
     """`table` as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def as_text(cell: Any) -> Any:
@@ -118,5 +118,5 @@ def csv_text(table: "pd.DataFrame", *, header: bool = True) -> str:
     return safe.rename(columns=as_text).to_csv(index=False, header=header, lineterminator="\n")
 
 
-def write_csv(path: UPath, table: "pd.DataFrame") -> None:
+def write_csv(path: UPath, table: pd.DataFrame) -> None:
     write_bytes(path, csv_text(table).encode())

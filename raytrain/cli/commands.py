@@ -156,7 +156,7 @@ def ensemble(
     raise typer.Exit(0 if result.is_complete else UNFINISHED)
 
 
-def _show_estimate(run: "Prepared") -> None:
+def _show_estimate(run: Prepared) -> None:
     from raytrain.cli.estimates import show_estimate
     from raytrain.orchestration.estimating import estimate_ensemble, estimate_grid
 

@@ -9,11 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array or a PyTorch tensor."""
 Logits = Mapping[str, Array]
 """Images × outputs, by member."""

@@ -20,7 +20,7 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind | None, config=STRICT)  # pydantic takes no config for a bare dataclass
 
 
-def build(kind: Callable[..., T], values: Mapping[str, Any]) -> T:
+def build[T](kind: Callable[..., T], values: Mapping[str, Any]) -> T:
     """A validated instance of a plain dataclass."""
     built: T = adapter(kind).validate_python(values)
     return built

@@ -23,7 +23,8 @@ Running a command again continues its run folder. These may change from one time
 - **Extent**, where only what is new is trained: `grid.architectures`, `grid.learning_rates`, `grid.stoppers`,
   `grid.repeats` and `ensemble.members`.
 - **Operational**, which are free: `calibration`, `resources`, `tracking`, `report`, `data.image_root`,
-  `data.encoding`, `ensemble.workers_per_member` and `ensemble.stack_*`. A `calibration` key that is left out keeps the run's value.
+  `data.encoding`, `ensemble.workers_per_member` and `ensemble.stack_*`.
+  A `calibration` key that is left out keeps the run's value.
 
 A change to any other, or to the images, is refused, and the message names the difference.
 """

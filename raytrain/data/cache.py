@@ -179,7 +179,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def _load(folder: Path, listing: Listing, options: Options, sizes: list[int]) -> Scan | None:
     try:
         facts, pairs = pd.read_parquet(folder / "facts.parquet"), np.load(folder / "near_copies.npy")
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
     # A failure may have been the network's, or a missing plug-in's.
     failed = [listing.entries[row].path for row in np.flatnonzero(facts["error"] != "")]
@@ -233,7 +233,7 @@ def _examine_all(
     return _map(examine, listing, paths)
 
 
-def _map(function: Callable[[Source], Result], listing: Listing, paths: list[str]) -> Iterator[Result]:
+def _map[Result](function: Callable[[Source], Result], listing: Listing, paths: list[str]) -> Iterator[Result]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, 16) if is_local(listing.root) else REMOTE_THREADS
     sources = listing.open(paths)

@@ -191,9 +191,9 @@ def _deep_colour(file: IO[bytes], image: Any) -> tiff.Samples | None:
     import imagecodecs
 
     values, alpha = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode)(content), None
-    if values.shape[2] in (2, 4) and _is_alpha(values[..., -1], 2**bits - 1):
+    if values.shape[-1] in (2, 4) and _is_alpha(values[..., -1], 2**bits - 1):
         alpha = values[..., -1] / (2**bits - 1)
-    colours = values[..., :3] if values.shape[2] > 2 else values[..., 0]
+    colours = values[..., :3] if values.shape[-1] > 2 else values[..., 0]
     return tiff.Samples(colours, alpha, orientation=image.getexif().get(ExifTags.Base.Orientation, 1))
 
 

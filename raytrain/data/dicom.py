@@ -42,7 +42,7 @@ def decode(content: bytes, scaling: Scaling) -> tuple[np.ndarray, Levels, str, s
     return pixels, levels, mode, _patient(file)
 
 
-def _parse(content: bytes) -> "Dataset":
+def _parse(content: bytes) -> Dataset:
     try:
         import pydicom
     except ImportError as error:
@@ -53,11 +53,11 @@ def _parse(content: bytes) -> "Dataset":
     return file
 
 
-def _patient(file: "Dataset") -> str:
+def _patient(file: Dataset) -> str:
     return str(file.get("PatientID") or "").strip()
 
 
-def _grey(file: "Dataset", scaling: Scaling) -> tuple[np.ndarray, Levels]:
+def _grey(file: Dataset, scaling: Scaling) -> tuple[np.ndarray, Levels]:
     from pydicom.pixels import apply_modality_lut
 
     stored, rescale = file.pixel_array, _holder(file, "PixelValueTransformationSequence")
@@ -79,7 +79,7 @@ def _grey(file: "Dataset", scaling: Scaling) -> tuple[np.ndarray, Levels]:
     return pixels, window
 
 
-def _as_displayed(file: "Dataset", values: np.ndarray, decoder: int) -> tuple[np.ndarray, Levels] | None:
+def _as_displayed(file: Dataset, values: np.ndarray, decoder: int) -> tuple[np.ndarray, Levels] | None:
     """The pixels and the window, if the file says how to show it."""
     from pydicom.pixels import apply_voi
 
@@ -100,7 +100,7 @@ def _as_displayed(file: "Dataset", values: np.ndarray, decoder: int) -> tuple[np
     return (values, Levels()) if values.dtype == np.uint8 and file.BitsStored == 8 else None
 
 
-def _palette_colours(file: "Dataset", decoder: int) -> np.ndarray:
+def _palette_colours(file: Dataset, decoder: int) -> np.ndarray:
     from pydicom.pixels import apply_color_lut
 
     if decoder == 1 or "SegmentedRedPaletteColorLookupTableData" in file:
@@ -109,7 +109,7 @@ def _palette_colours(file: "Dataset", decoder: int) -> np.ndarray:
     return np.dstack([_look_up(file.pixel_array, file.RedPaletteColorLookupTableDescriptor, t, file) for t in tables])
 
 
-def _look_up(values: np.ndarray, descriptor: list[int], data: Any, file: "Dataset") -> np.ndarray:
+def _look_up(values: np.ndarray, descriptor: list[int], data: Any, file: Dataset) -> np.ndarray:
     """pydicom 3.0 holds the index in the entries' type, so it wraps at 256 in a table of 8-bit entries."""
     length, first = descriptor[0] or 2**16, descriptor[1]
     order = "<u2" if file.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
@@ -119,7 +119,7 @@ def _look_up(values: np.ndarray, descriptor: list[int], data: Any, file: "Datase
     return table[:length].take(values.astype(np.int64) - first, mode="clip")
 
 
-def _holder(file: "Dataset", sequence: str) -> "Dataset":
+def _holder(file: Dataset, sequence: str) -> Dataset:
     """Enhanced files keep their rescale and window in a functional group; others keep them at the top."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if file.get(groups) and file[groups][0].get(sequence):
@@ -131,7 +131,7 @@ def _first(value: Any) -> float | None:
     return None if value in (None, "") else float(np.ravel(value)[0])
 
 
-def _padding(file: "Dataset", decoder: int) -> np.ndarray | None:
+def _padding(file: Dataset, decoder: int) -> np.ndarray | None:
     """Where the pixels are no part of the scan."""
     stored, value, limit = file.pixel_array, file.get("PixelPaddingValue"), file.get("PixelPaddingRangeLimit")
     if not isinstance(value, int):

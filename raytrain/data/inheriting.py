@@ -38,7 +38,9 @@ def with_pattern_of(run: DataOptions, options: DataOptions) -> DataOptions:
     return options if is_decided else replace(options, group_pattern=run.group_pattern)
 
 
-def first_to_fit(read: Callable[[DataOptions, Notes], Result], choices: Sequence[DataOptions], notes: Notes) -> Result:
+def first_to_fit[Result](
+    read: Callable[[DataOptions, Notes], Result], choices: Sequence[DataOptions], notes: Notes
+) -> Result:
     """The last choice's error is the one to raise."""
     for options in [choice for choice in choices if choice != choices[-1]]:
         with suppress(InputError):

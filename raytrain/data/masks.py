@@ -95,4 +95,4 @@ def _are_drawn(root: UPath, paths: list[str]) -> bool:
             )
             shares = np.sort(np.histogram(np.asarray(image), bins=12)[0]) / 64**2
             verdicts.append(bool(image.getcolors(16)) or shares[-3:].sum() > 0.95)
-    return sum(verdicts) > 0.8 * len(verdicts)
+    return bool(sum(verdicts) > 0.8 * len(verdicts))

@@ -156,7 +156,11 @@ def _guesses(table: pd.DataFrame) -> Iterator[Patients]:
     paths = table["path"].tolist()
     in_names = [
         Patients(extract(BREAKHIS, paths), "BreakHis file names", BREAKHIS),
-        Patients(list(map(patient_in_name, paths, table["label"])), "CLASS-patient-n file names", r"-(\d+)-\d+[^/]*$"),
+        Patients(
+            list(map(patient_in_name, paths, table["label"], strict=False)),
+            "CLASS-patient-n file names",
+            r"-(\d+)-\d+[^/]*$",
+        ),
         Patients(table["patient"].tolist(), _DICOM),
     ]
     yield from (guess for guess in in_names if any(guess.ids))

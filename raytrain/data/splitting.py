@@ -223,7 +223,7 @@ def _groups(ties: Ties, rows: np.ndarray, labels: np.ndarray, num_splits: int) -
     A blank slice in every series would join them all. Then patients move alone, and the copies are dropped afterwards.
     """
     joined, patients = blocks(ties, rows), ties["patient"][rows]
-    largest, largest_patient = (np.bincount(groups).max(initial=0) for groups in (joined, patients))
+    largest, largest_patient = (int(np.bincount(groups).max(initial=0)) for groups in (joined, patients))
     if largest_patient > 1 and (
         largest > max(len(rows) / 4, 2 * largest_patient) or _scarce(labels, joined, num_splits)
     ):

@@ -46,7 +46,7 @@ def read(file: IO[bytes]) -> Samples | int:
         return _samples(np.dstack(list(values)) if len(values) > 1 else values[0], page)
 
 
-def _main_page(tiff: "TiffFile") -> tuple[int, "TiffPage"]:
+def _main_page(tiff: TiffFile) -> tuple[int, TiffPage]:
     pages = [page.aspage() for page in tiff.pages]
     if not pages:
         raise ValueError("the TIFF file is truncated, or has no image")
@@ -58,13 +58,13 @@ def _main_page(tiff: "TiffFile") -> tuple[int, "TiffPage"]:
     return full[0], main
 
 
-def _is_smaller_copy(page: "TiffPage", main: "TiffPage") -> bool:
+def _is_smaller_copy(page: TiffPage, main: TiffPage) -> bool:
     """Not every program marks its thumbnails and pyramid levels. They have the same shape, at half the size or less."""
     factor = page.imagewidth / main.imagewidth
     return 2 * page.imagewidth <= main.imagewidth + 1 and abs(page.imagelength - factor * main.imagelength) <= 1.5
 
 
-def _samples(channels: np.ndarray, page: "TiffPage") -> Samples:
+def _samples(channels: np.ndarray, page: TiffPage) -> Samples:
     top = 1 if channels.dtype.kind == "f" else 2**page.bitspersample - 1
     declared = page.extrasamples[-1] if page.extrasamples else None
     alpha = None

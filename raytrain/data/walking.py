@@ -114,7 +114,7 @@ def _walk_remote(root: UPath) -> Iterator[tuple[str, Stamp]]:
 def _local_stamp(path: str) -> Stamp:
     try:
         status = os.stat(path)
-    except (OSError, ValueError):  # the latter for a name that no file here can have
+    except OSError, ValueError:  # the latter for a name that no file here can have
         return MISSING
     return Stamp(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")  # copying can preserve mtime
 

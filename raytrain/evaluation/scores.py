@@ -22,11 +22,11 @@ class Predictions:
     """Images × classes: what the choices are the highest of, where a threshold may set that apart from probability."""
 
     @classmethod
-    def most_likely(cls, probabilities: np.ndarray) -> "Predictions":
+    def most_likely(cls, probabilities: np.ndarray) -> Predictions:
         return cls(probabilities, probabilities.argmax(axis=1))
 
     @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+    def joined(cls, parts: Sequence[Predictions]) -> Predictions:
         columns = zip(*((part.probabilities, part.choices, part.grounds) for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 

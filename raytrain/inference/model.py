@@ -44,7 +44,7 @@ class _Answer(NamedTuple):
     error: str | None = None
 
 
-def load_model(run: Place, model: str | None = None, *, device: str | None = None) -> "Model":
+def load_model(run: Place, model: str | None = None, *, device: str | None = None) -> Model:
     """A run's recommended model, or the one named: a member, a combiner, or a grid's `architecture/stopper`."""
     return Model(*find_model(run, model), device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
@@ -171,7 +171,7 @@ class Model:
         logits = {member: values.cpu().numpy() for member, values in outputs.items()}
         probabilities, merits = self._combiner.probabilities(logits), self._combiner.merits(logits)
         labels = [self.classes[choice] for choice in merits.argmax(axis=1)]
-        return map(_Answer, labels, probabilities.tolist(), merits.tolist())
+        return map(_Answer, labels, probabilities.tolist(), merits.tolist(), strict=False)
 
     def _table(self, answers: list[_Answer]) -> pd.DataFrame:
         rows = [(answer.prediction, *answer.probabilities, answer.error) for answer in answers]
@@ -188,6 +188,6 @@ def shown(paths: Iterable[UPath]) -> list[str]:
     return [str(path).removeprefix(here) if is_local(path) else str(path) for path in paths]
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batched[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])

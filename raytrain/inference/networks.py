@@ -29,7 +29,7 @@ class Networks(nn.Module):
             member: logits_of(softmax(outputs[member])) for member in self.members if member in self.scratch
         }
 
-    def fold_batchnorm(self, preprocessing: Preprocessing) -> "Networks":
+    def fold_batchnorm(self, preprocessing: Preprocessing) -> Networks:
         """Merge each BatchNorm into the convolution before it, which spares a pass over every feature map."""
         self.networks = nn.ModuleList(_folded(network, noise(1, preprocessing)) for network in self.networks)
         return self

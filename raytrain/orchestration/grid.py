@@ -44,7 +44,7 @@ def run_grid(
     return result
 
 
-def _check(trials: list[PlannedTrial], dataset: Dataset) -> dict[str, "Footprint"]:
+def _check(trials: list[PlannedTrial], dataset: Dataset) -> dict[str, Footprint]:
     if not trials:  # a finished run needs neither torch nor Ray, which take seconds to import
         return {}
     from raytrain.orchestration.preflight import check_architectures, shape_of
@@ -52,7 +52,7 @@ def _check(trials: list[PlannedTrial], dataset: Dataset) -> dict[str, "Footprint
     return check_architectures(trials, shape_of(dataset))
 
 
-def _train(trials: list[PlannedTrial], footprints: dict[str, "Footprint"], session: Session) -> None:
+def _train(trials: list[PlannedTrial], footprints: dict[str, Footprint], session: Session) -> None:
     if trials:
         from raytrain.orchestration.sweep import run_sweep
 

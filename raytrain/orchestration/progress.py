@@ -39,7 +39,7 @@ class Progress:
         self.first_work: tuple[float, float] | None = None
         self.printed_at, self.printed_done = time.monotonic(), 0
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         if console.is_terminal:
             self.live.start()
         return self

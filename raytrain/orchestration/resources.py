@@ -35,7 +35,7 @@ class Request:
     def fits_a_live_node(self) -> bool:
         return any(all(node.get(name, 0) >= need for name, need in self.resources.items()) for node in live_nodes())
 
-    def with_more_gpu(self) -> "Request | None":
+    def with_more_gpu(self) -> Request | None:
         return replace(self, gpus=min(1.0, 2 * self.gpus)) if 0 < self.gpus < 1 else None
 
 
@@ -49,7 +49,7 @@ class Node:
     gpu_bytes: float
 
     @classmethod
-    def this_machine(cls) -> "Node":
+    def this_machine(cls) -> Node:
         import torch
 
         cards = [torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count())]
@@ -57,7 +57,7 @@ class Node:
         return cls(int(get_num_cpus()), len(cards), USABLE_MEMORY * psutil.virtual_memory().total, gpu_bytes)
 
     @classmethod
-    def expected(cls, is_this_machine: bool) -> "Node":
+    def expected(cls, is_this_machine: bool) -> Node:
         """What the cluster's files declare, else the largest live node."""
         largest = max(live_nodes(), key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
         cpus, gpus = largest.get("CPU", 0), largest.get("GPU", 0)

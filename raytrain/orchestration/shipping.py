@@ -29,7 +29,7 @@ class Shipment:
     """Changes with the content."""
 
     @classmethod
-    def of(cls, source: Path) -> "Shipment":
+    def of(cls, source: Path) -> Shipment:
         status = source.stat()
         is_named_by_content = source.is_relative_to(cache_folder() / "pixels")
         identity = source.name if is_named_by_content else f"{source}:{status.st_size}:{status.st_mtime_ns}"

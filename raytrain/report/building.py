@@ -33,7 +33,7 @@ def build_report(folder: RunFolder, result: GridResult | EnsembleResult) -> None
     write_files(report, folder.path, _basis(folder))
 
 
-def write_files(report: "Report", out: UPath, basis: str) -> None:
+def write_files(report: Report, out: UPath, basis: str) -> None:
     """The page goes last, so one that is current has all its figures and tables beside it."""
     from raytrain.report import latex, page
 

@@ -47,7 +47,7 @@ class Catalog:
     """From `fit_calibration`. A network's applies when it answers alone, and not inside a vote or a stack."""
 
     @classmethod
-    def read(cls, folder: UPath) -> "Catalog":
+    def read(cls, folder: UPath) -> Catalog:
         try:
             return TypeAdapter(cls).validate_json((folder / "models.json").read_bytes())
         except (FileNotFoundError, ValidationError) as error:
@@ -75,7 +75,7 @@ class Catalog:
         """The model, and those that it is the mean of."""
         return [name, *(part for model in self.means.get(name, ()) for part in self.parts(model))]
 
-    def only(self, name: str) -> "Catalog":
+    def only(self, name: str) -> Catalog:
         """With just what the named model needs, and recommending it."""
         members, parts = self.combiner(name).members, self.parts(name)
         return replace(
@@ -105,5 +105,5 @@ def _default_model(folder: UPath) -> Catalog | None:
     try:
         catalog = Catalog.read(folder)
         return replace(catalog.only(catalog.recommended), calibrations={}) if catalog.recommended else None
-    except (InputError, KeyError, TypeError):  # missing or damaged, and about to be replaced
+    except InputError, KeyError, TypeError:  # missing or damaged, and about to be replaced
         return None

@@ -85,7 +85,7 @@ class RunFolder:
         self._whole_weights: set[str] = set()
 
     @classmethod
-    def open(cls, place: Place) -> "RunFolder":
+    def open(cls, place: Place) -> RunFolder:
         folder = cls(locate(place))
         if not folder.exists():
             raise InputError(f"{folder.path} is not a run folder: it has no run.json.")

@@ -22,7 +22,7 @@ class Destination:
         return redact(self.uri)
 
     @classmethod
-    def of(cls, run: UPath) -> "Destination":
+    def of(cls, run: UPath) -> Destination:
         """`MLFLOW_TRACKING_URI`, else `mlflow.db` beside the run folder."""
         uri = os.environ.get("MLFLOW_TRACKING_URI", "")
         if uri.startswith(SQLITE):

@@ -41,7 +41,7 @@ class Tracker:
         self._problem: str | None = None
         self._restore = ExitStack()
 
-    def __enter__(self) -> "Tracker":
+    def __enter__(self) -> Tracker:
         self._restore.enter_context(environment_defaults(MLFLOW_SWITCHES))
         library = logging.getLogger("mlflow")
         self._restore.callback(library.setLevel, library.level or logging.INFO)
@@ -106,7 +106,7 @@ class Tracker:
             self._wake.wait(0 if is_last else pause)
         self._only_files_left.set()
 
-    def _write_round(self, writer: "Writer", is_last: bool) -> None:
+    def _write_round(self, writer: Writer, is_last: bool) -> None:
         if self._is_ending and not is_last:
             writer.end_running()
         with self._guard:

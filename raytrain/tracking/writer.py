@@ -37,7 +37,7 @@ class _Stored:
     """By curve, as far as known."""
 
     @classmethod
-    def of(cls, run: Run) -> "_Stored":
+    def of(cls, run: Run) -> _Stored:
         info, tags = run.info, run.data.tags
         versions = tags.get(VERSION_TAG), tags.get(FILES_TAG)
         return cls(info.run_id, info.run_name or "", info.start_time, info.status, *versions, run.data.metrics)

@@ -22,11 +22,11 @@ class Examples:
         return len(self.targets)
 
     @classmethod
-    def held(cls, inputs: torch.Tensor, targets: torch.Tensor) -> "Examples":
+    def held(cls, inputs: torch.Tensor, targets: torch.Tensor) -> Examples:
         return cls.of_rows(_placed(inputs, targets.device), torch.arange(len(inputs)), targets)
 
     @classmethod
-    def of_rows(cls, inputs: torch.Tensor, rows: torch.Tensor, targets: torch.Tensor) -> "Examples":
+    def of_rows(cls, inputs: torch.Tensor, rows: torch.Tensor, targets: torch.Tensor) -> Examples:
         """`inputs` are on the targets' device, or on the CPU."""
         rows = rows.to(inputs.device)
 
@@ -41,7 +41,7 @@ class Examples:
     def shuffled(self, seed: int) -> torch.Tensor:
         return torch.randperm(len(self), generator=torch.Generator().manual_seed(seed)).to(self.targets.device)
 
-    def sample(self, count: int, seed: int) -> "Examples":
+    def sample(self, count: int, seed: int) -> Examples:
         chosen = self.shuffled(seed)[:count]
         return Examples(lambda positions: self.fetch(chosen[positions]), self.targets[chosen])
 

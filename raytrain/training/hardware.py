@@ -20,7 +20,7 @@ class Hardware:
     precision: Precision = "fp32"
 
     @classmethod
-    def choose(cls, device: str | torch.device, precision: Precision = "auto") -> "Hardware":
+    def choose(cls, device: str | torch.device, precision: Precision = "auto") -> Hardware:
         device = torch.device(device)
         return cls(device, _fastest_precision(device) if precision == "auto" else precision)
 
@@ -29,7 +29,7 @@ class Hardware:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
 
     @property
-    def exact(self) -> "Hardware":
+    def exact(self) -> Hardware:
         return replace(self, precision="fp32")
 
     def computing(self) -> AbstractContextManager[Any]:

@@ -44,4 +44,4 @@ def best_epoch(history: History, metric: SelectionMetric) -> Epoch | None:
 def best_checkpoint(histories: Mapping[int, History], metric: SelectionMetric) -> tuple[int, int] | None:
     """The stage and the epoch that `best_epoch` takes from all stages."""
     best = best_epoch([epoch for history in histories.values() for epoch in history], metric)
-    return best and (1 if best in histories.get(1, ()) else 2, best.epoch)
+    return (1 if best in histories.get(1, ()) else 2, best.epoch) if best else None

@@ -41,7 +41,7 @@ class TwoStages:
 
     def __init__(
         self,
-        model: "Member",
+        model: Member,
         recipe: MemberRecipe,
         images: MemberImages,
         metric: SelectionMetric,

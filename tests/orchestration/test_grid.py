@@ -154,7 +154,7 @@ def test_a_winner_with_a_lost_file_is_no_model_until_it_alone_is_trained_again(g
 @pytest.mark.parametrize("suffix", [".json", ".parquet"])
 def test_a_damaged_record_is_trained_again(grid, copy, scans, suffix):
     (copy / "records" / (grid.trials.record[0] + suffix)).write_bytes(b"{")
-    with pytest.raises(raytrain.InputError, match="damaged. Run the training command again"):
+    with pytest.raises(raytrain.InputError, match=r"damaged\. Run the training command again"):
         raytrain.rebuild_report(copy)
     raytrain.run_grid(scans, grid_config(), out=copy)
     assert_same_tables(copy, grid.folder)
