@@ -1,10 +1,13 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs gpu-check
+.PHONY: demo test-quick test test-all lint docs gpu-check
 
 demo: .venv/installed
 	$(BIN)/raytrain demo
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -m "not slow and not servers" --numprocesses 2
 
 test: .venv/installed-dev
 	$(BIN)/pytest -m "not slow"

@@ -20,14 +20,14 @@ SHARERS, SHARED_SECONDS = 4, 2
 def in_turn(architecture, turn):
     """Each network compiles in a process of its own, and then they take turns on the card."""
     compiled, data = new_training(architecture)
-    compiled.replica, compiled.is_replayed = torch.compile(compiled.model, dynamic=False), False
+    compiled.replica, compiled.uses_graphs = torch.compile(compiled.model, dynamic=False), False
     started = time.perf_counter()
     compiled.train_epoch(data.sample(compiled.batch_size, 0), RATE, 0)
-    seconds, compiled.is_replayed = time.perf_counter() - started, True
+    seconds, compiled.uses_graphs = time.perf_counter() - started, True
     turn.barrier.wait()
     with turn.lock:
         ordinary, _ = new_training(architecture)
-        ordinary.is_replayed = False
+        ordinary.uses_graphs = False
         with patch.object(examples, "RESIDENT_SHARE_OF_GPU", 0):
             on_host = new_training(architecture)
         return {

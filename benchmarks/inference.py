@@ -29,7 +29,7 @@ from raytrain.models.architectures import Shape
 from raytrain.models.scratch import build_network
 from raytrain.store import RunFolder
 from raytrain.store.catalog import Catalog, Network
-from raytrain.store.starting import start
+from raytrain.store.continuation import start
 
 NETWORKS = ("aoctnet", "retinet", "resnet18")
 PYTHON = {
@@ -62,7 +62,7 @@ def link_images(paths, count, root):
 def make_run(data, path):
     settings = load_settings("grid", {"data": {"image_size": IMAGE_SIZE, "channels": 1}})
     dataset = load_dataset(data, settings.data, seed=0)
-    folder = start(RunFolder(UPath(path)), "grid", settings, dataset, data, "raytrain grid")
+    start(folder := RunFolder(UPath(path)), "grid", settings, dataset, data, "raytrain grid")
     pixels = torch.tensor(np.load(dataset.pixels[IMAGE_SIZE])[:64])
     torch.manual_seed(0)
     for name in NETWORKS:

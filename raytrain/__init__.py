@@ -13,18 +13,18 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 _HOMES = {
-    "EntropyStopper": "orchestration.stoppers",
+    "EntropyStopper": "distributed.stoppers",
     "InputError": "errors",
-    "PatienceStopper": "orchestration.stoppers",
+    "PatienceStopper": "distributed.stoppers",
     "WeightEntropy": "stopping.weight_entropy",
-    "evaluate": "orchestration.evaluating",
-    "export": "inference.exporting",
-    "inspect": "orchestration.inspecting",
+    "evaluate": "jobs.evaluate.evaluate",
+    "export": "inference.onnx_export",
+    "inspect": "jobs.inspect",
     "load_model": "inference.model",
-    "local_ray": "orchestration.local",
-    "rebuild_report": "orchestration.rebuilding",
-    "run_ensemble": "orchestration.ensemble",
-    "run_grid": "orchestration.grid",
+    "local_ray": "distributed.local",
+    "rebuild_report": "jobs.driver",
+    "run_ensemble": "jobs.ensemble",
+    "run_grid": "jobs.grid",
 }
 __all__ = [
     "EntropyStopper",
@@ -42,16 +42,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from raytrain.distributed.local import local_ray
+    from raytrain.distributed.stoppers import EntropyStopper, PatienceStopper
     from raytrain.errors import InputError
-    from raytrain.inference.exporting import export
     from raytrain.inference.model import load_model
-    from raytrain.orchestration.ensemble import run_ensemble
-    from raytrain.orchestration.evaluating import evaluate
-    from raytrain.orchestration.grid import run_grid
-    from raytrain.orchestration.inspecting import inspect
-    from raytrain.orchestration.local import local_ray
-    from raytrain.orchestration.rebuilding import rebuild_report
-    from raytrain.orchestration.stoppers import EntropyStopper, PatienceStopper
+    from raytrain.inference.onnx_export import export
+    from raytrain.jobs.driver import rebuild_report
+    from raytrain.jobs.ensemble import run_ensemble
+    from raytrain.jobs.evaluate.evaluate import evaluate
+    from raytrain.jobs.grid import run_grid
+    from raytrain.jobs.inspect import inspect
     from raytrain.stopping.weight_entropy import WeightEntropy
 
 

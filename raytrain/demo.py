@@ -9,10 +9,9 @@ from sklearn.datasets import load_digits
 from upath import UPath
 
 from raytrain.files import Place, locate, write_bytes
-from raytrain.orchestration.ensemble import run_ensemble
-from raytrain.orchestration.grid import run_grid
-from raytrain.store.ensemble_results import EnsembleResult
-from raytrain.store.grid_results import GridResult
+from raytrain.jobs.ensemble import run_ensemble
+from raytrain.jobs.grid import run_grid
+from raytrain.results.result import Result
 
 DATA = {"image_size": 32, "near_copies": "list"}  # at 8×8 pixels, different digits look like copies of each other
 GRID = {
@@ -29,11 +28,11 @@ ENSEMBLE = {
 }
 
 
-def run_demo(out: Place) -> Iterator[GridResult | EnsembleResult]:
+def run_demo(out: Place) -> Iterator[tuple[str, Result]]:
     root = locate(out)
     digits = write_digits(root / "digits")
-    yield run_grid(digits, {"data": DATA, "grid": GRID}, out=root / "demo-grid")
-    yield run_ensemble(digits, {"data": DATA, "ensemble": ENSEMBLE}, out=root / "demo-ensemble")
+    yield "grid", run_grid(digits, {"data": DATA, "grid": GRID}, out=root / "demo-grid")
+    yield "ensemble", run_ensemble(digits, {"data": DATA, "ensemble": ENSEMBLE}, out=root / "demo-ensemble")
 
 
 def write_digits(folder: UPath) -> UPath:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+CLOUD_LIBRARIES = ("botocore", "aiobotocore", "gcsfs", "google", "aiohttp")
+"""Those whose errors mean that storage cannot be reached."""
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and, where there is one, the remedy."""

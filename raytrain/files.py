@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -120,3 +120,9 @@ def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
 
 def write_csv(path: UPath, table: pd.DataFrame) -> None:
     write_bytes(path, csv_text(table).encode())
+
+
+def shown(paths: Iterable[UPath]) -> list[str]:
+    """Relative to the working folder, where they lie below that."""
+    here = os.getcwd().rstrip(os.sep) + os.sep
+    return [str(path).removeprefix(here) if is_local(path) else str(path) for path in paths]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from raytrain.combining import Calibrated, SoftVote, fit_calibration
-from raytrain.evaluation.scores import Predictions, score
+from raytrain.statistics.scores import Predictions, score
 
 
 def outputs(rows):

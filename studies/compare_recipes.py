@@ -13,10 +13,10 @@ from scipy.optimize import minimize
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from raytrain.combining import SoftVote, progressive_validation, softmax
-from raytrain.evaluation.bootstrap import interval, resample_counts
-from raytrain.evaluation.scores import Predictions, score_resamples
+from raytrain.statistics.bootstrap import interval, resample_counts
+from raytrain.statistics.scores import Predictions, score_resamples
 from raytrain.training.recipes import Recipe
-from raytrain.training.stacking import fit_stack
+from raytrain.training.stack import fit_stack
 
 
 def log_loss(logits, targets):

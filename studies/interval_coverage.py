@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from raytrain.evaluation.intervals import differences_with_intervals, score_with_intervals
-from raytrain.evaluation.scores import METRICS, Predictions, score
+from raytrain.statistics.intervals import differences_with_intervals, score_with_intervals
+from raytrain.statistics.scores import METRICS, Predictions, score
 
 IMAGES_FOR_THE_TRUTH = 400_000
 

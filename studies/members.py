@@ -17,11 +17,11 @@ import pandas as pd
 import torch
 
 from raytrain.data import DataOptions, load_dataset
-from raytrain.data.drawing import draw
-from raytrain.evaluation.intervals import patient_numbers
+from raytrain.data.split.stratify import draw
 from raytrain.models.architectures import Shape
 from raytrain.models.member import Member
 from raytrain.models.pretrained import fetch_weights
+from raytrain.statistics.intervals import patient_numbers
 from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware, dedicate_process
 from raytrain.training.loop import compute_outputs
@@ -79,17 +79,18 @@ def train(folder, task):
         MemberRecipe(**RECIPES[recipe]),
     )
     training, logits = TwoStages(model, settings, images, "balanced_accuracy", seed, hardware), {}
-    for epoch in training.epochs():
-        stage = max(training.histories)
-        if epoch.epoch == (settings.head_epochs, settings.finetune_epochs)[stage - 1]:
+    while not training.is_over:
+        training.advance()
+        if training.stop_reason(stage := max(training.histories)):
             logits[f"stage {stage}", "test"] = compute_outputs(model, training.plain["test"], hardware).numpy()
-    logits |= {("kept", split): values for split, values in training.finish().items() if split != "train"}
+    kept = training.outcome()
+    logits |= {("kept", split): values for split, values in kept.logits.items() if split != "train"}
     tables = [
         pd.DataFrame(values.astype(np.float16)).add_prefix("logit_").assign(weights=weights, split=split, image=rows)
         for (weights, split), values in logits.items()
         for rows in [splits.rows[split]]
     ]
-    table = pd.concat(tables).assign(data=data, recipe=recipe, member=name, fold=fold, stage=training.selected()[0])
+    table = pd.concat(tables).assign(data=data, recipe=recipe, member=name, fold=fold, stage=kept.selected_stage)
     table.assign(target=splits.targets[table.image], patient=patients[table.image]).to_parquet(path)
 
 

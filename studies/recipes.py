@@ -14,17 +14,16 @@ import pandas as pd
 import torch
 
 from raytrain.config import load_settings
-from raytrain.config.plan import plan_members
 from raytrain.data import load_dataset
 from raytrain.models.architectures import Shape
 from raytrain.models.member import Member
 from raytrain.models.pretrained import fetch_weights
-from raytrain.orchestration.cluster import splits_of
-from raytrain.orchestration.session import cropping_size
-from raytrain.training.examples import Examples
+from raytrain.training.examples import Examples, Splits
 from raytrain.training.hardware import Hardware, dedicate_process
 from raytrain.training.loop import compute_outputs, snapshot
+from raytrain.training.recipes import cropping_size
 from raytrain.training.two_stage import MemberImages, TwoStages
+from raytrain.units import plan_members
 
 PAPER = {"head_epochs": 30, "feature_views": 30, "finetune_epochs": 20, "finetune_learning_rate": 1e-4}
 PAPER |= {"warmup_epochs": 0, "max_gradient_norm": None, "class_weights": "none"}
@@ -68,17 +67,18 @@ def mirrored(examples):
 
 def train(member, dataset, metric):
     """Logits of the held-out images and their mirror images, under the best, the last and the averaged weights."""
-    splits, size = splits_of(dataset, member.fold), dataset.preprocessing.image_size
+    splits, size = Splits.of(dataset, member.fold), dataset.preprocessing.image_size
     pixels = dataset.pixels[size], dataset.pixels[cropping_size(size)]
     torch.manual_seed(member.seed)
     model = Member(member.architecture, Shape(2, 3, size), fetch_weights(member.architecture))
     images, hardware = MemberImages(splits, *pixels), Hardware.choose("cpu")
     training, started = TwoStages(model, member.recipe, images, metric, member.seed, hardware), time.process_time()
     mean = snapshot(model)
-    for epoch in training.epochs():
+    while not training.is_over:
+        training.advance()
         for name, tensor in model.state_dict().items():
             if 2 in training.histories and tensor.is_floating_point():
-                mean[name].lerp_(tensor, 4 / (epoch.epoch + 3))
+                mean[name].lerp_(tensor, 4 / (len(training.histories[2]) + 2))
     seconds, patients, tables = time.process_time() - started, dataset.table.group.factorize(sort=True)[0], []
     for name, weights in {"best": training.best, "last": snapshot(model), "averaged": mean}.items():
         model.load_state_dict(weights)
@@ -90,7 +90,7 @@ def train(member, dataset, metric):
                 logits["mirrored"] = compute_outputs(model, mirrored(examples), hardware)[:, 0]
             about = {"split": split, "image": image, "patient": patients[image], "target": examples.targets}
             tables.append(pd.DataFrame({"weights": name} | about | logits))
-    return pd.concat(tables).assign(member=member.label, fold=member.fold, seconds=seconds)
+    return pd.concat(tables).assign(member=member.network, fold=member.fold, seconds=seconds)
 
 
 def main():

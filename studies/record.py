@@ -15,13 +15,13 @@ import pandas as pd
 import torch
 
 from raytrain.config import load_settings
-from raytrain.config.loading import parse_assignments
-from raytrain.config.plan import plan_trials
+from raytrain.config.loader import parse_assignments
 from raytrain.data import load_dataset
-from raytrain.orchestration.cluster import splits_of
 from raytrain.stopping import Settled
+from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware, dedicate_process
 from raytrain.training.trial import Trial
+from raytrain.units import plan_trials
 
 
 def record(cell, settings, splits, pixels):
@@ -49,7 +49,7 @@ def main():
     arguments = parser.parse_args()
     settings = load_settings("grid", arguments.config, parse_assignments(arguments.set))
     dataset = load_dataset(arguments.data, settings.data, seed=settings.seed)
-    splits, pixels = splits_of(dataset, fold=0), dataset.pixels[settings.image_size]
+    splits, pixels = Splits.of(dataset, fold=0), dataset.pixels[settings.image_size]
     cells, tables = [trial.cell for trial in plan_trials(settings)], []
     with get_context("spawn").Pool(arguments.processes) as pool:
         for table in pool.imap_unordered(partial(record, settings=settings, splits=splits, pixels=pixels), cells):

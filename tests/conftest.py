@@ -18,6 +18,13 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "AWS_PROFILE", "AWS_SESSION_T
     os.environ.pop(name, None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared_ray" in item.fixturenames or item.path.parent.name == "faults":
+            item.add_marker("servers")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["RAYTRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -17,7 +17,7 @@ from raytrain.config import load_settings
 from raytrain.config.changes import flatten
 from tests.support.images import write_folders, write_manifest
 from tests.support.processes import ROOT, Command, settings_file
-from tests.support.runs import MEMBERS, ensemble_config, grid_config
+from tests.support.runs import MEMBERS, ensemble_config, grid_config, mlflow_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {
@@ -95,7 +95,7 @@ def test_a_pages_settings_are_valid_and_its_links_lead_somewhere(page):
 
 @pytest.mark.slow
 def test_a_new_rule_takes_one_file_and_one_line(scans, tmp_path):
-    module, line = blocks(ROOT / "docs/architecture.md", "python")
+    module, line = blocks(ROOT / "docs/architecture.md", "python")[2:]
     assert len(line.splitlines()) == 1
     stopping = shutil.copytree(ROOT / "raytrain", tmp_path / "raytrain") / "stopping"
     (stopping / "good_enough.py").write_text(module)
@@ -109,3 +109,23 @@ def test_a_new_rule_takes_one_file_and_one_line(scans, tmp_path):
     trials, epochs = (pd.read_csv(tmp_path / "run" / name) for name in ("trials.csv", "epochs.csv"))
     assert trials.set_index("stopper").epochs["good_enough"] == epochs.epoch[epochs.train_accuracy >= 0.6].min()
     assert "good_enough" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_new_job_takes_one_module_and_one_line(manifest, tmp_path):
+    module, line = blocks(ROOT / "docs/architecture.md", "python")[:2]
+    assert len(line.splitlines()) == 1
+    jobs = shutil.copytree(ROOT / "raytrain", tmp_path / "raytrain") / "jobs"
+    (jobs / "probe.py").write_text(module)
+    (jobs / "__init__.py").write_text((jobs / "__init__.py").read_text() + line)
+
+    config = ensemble_config(tmp_path) | {"report": {"automatic": True}}
+    del config["ensemble"]["finetune_epochs"]
+    run = tmp_path / "run"
+    for words in (("probe", manifest, "--config", settings_file(tmp_path, config), "--out", run), ("report", run)):
+        with Command(
+            sys.executable, "-m", "raytrain", *words, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT}"
+        ) as command:
+            assert (command.finish(), "Recommended" in command.stdout) == (0, True)
+    assert list(pd.read_csv(run / "members.csv").finetune_epochs) == [0, 0]
+    assert mlflow_runs(f"sqlite:///{tmp_path}/mlflow.db", "run")[1].data.tags["job"] == "probe"

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -12,12 +12,10 @@ from raytrain import __version__
 from raytrain.cli import model_commands
 from raytrain.cli.arguments import BAD_INPUT, UNFINISHED, Assignments, ConfigFile, Data, DryRun, Estimate, Out, Run
 from raytrain.environment import collect_garbage_rarely
-from raytrain.errors import InputError
+from raytrain.errors import CLOUD_LIBRARIES, InputError
+from raytrain.jobs import JOBS, job_named
 
-if TYPE_CHECKING:
-    from raytrain.orchestration.session import Prepared
-
-CLOUD_LIBRARIES = ("botocore", "aiobotocore", "gcsfs", "google", "aiohttp")
+FROM_GRID = "Combine this grid's kept models instead, as they are."
 
 app = typer.Typer(
     help="Compare stopping rules, and fine-tune ensembles, on your own images.",
@@ -66,12 +64,11 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 @app.command()
 def demo(out: Annotated[str, typer.Option(metavar="DIR", help="Where the images and runs go.")] = "runs") -> None:
     """Run both jobs on scikit-learn's handwritten digits."""
-    from raytrain.cli.summaries import show_result
     from raytrain.demo import run_demo
 
     is_complete = True
-    for result in run_demo(out):
-        show_result(result)
+    for job, result in run_demo(out):
+        job_named(job).show_result(result)
         is_complete &= result.is_complete
     raise typer.Exit(0 if is_complete else UNFINISHED)
 
@@ -86,10 +83,10 @@ def inspect(
     """Show what would be read, how it would be split, and what is wrong with it."""
     from rich.console import Console
 
-    from raytrain.config.loading import parse_assignments
-    from raytrain.orchestration import inspecting
+    from raytrain.config.loader import parse_assignments
+    from raytrain.jobs.inspect import inspect as inspect_data
 
-    inspection = inspecting.inspect(data, config, overrides=parse_assignments(assignments or ()))
+    inspection = inspect_data(data, config, overrides=parse_assignments(assignments or ()))
     if as_json:
         print(json.dumps(inspection.as_dict(), indent=1))
     else:
@@ -98,78 +95,45 @@ def inspect(
         raise InputError(inspection.problems[0])
 
 
-@app.command()
-def grid(
-    data: Data,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    out: Out = None,
-    dry_run: DryRun = False,
-    estimate: Estimate = False,
-) -> None:
-    """Train architectures × learning rates, and compare stopping rules."""
-    from raytrain.cli.summaries import show_grid_plan, show_result
-    from raytrain.config.loading import parse_assignments
-    from raytrain.orchestration.grid import plan_grid, run_grid
-    from raytrain.orchestration.session import prepare
+def _add_command(name: str) -> None:
+    @app.command(name, help=JOBS[name][1])
+    def command(
+        data: Data,
+        config: ConfigFile = None,
+        assignments: Assignments = None,
+        out: Out = None,
+        dry_run: DryRun = False,
+        estimate: Estimate = False,
+        from_grid: str | None = typer.Option(None, metavar="RUN", hidden=name != "ensemble", help=FROM_GRID),
+    ) -> None:
+        from raytrain.config.loader import parse_assignments
+        from raytrain.jobs import driver
 
-    overrides = parse_assignments(assignments or ())
-    if dry_run or estimate:
-        run = prepare("grid", data, config, overrides, out)
-        show_grid_plan(plan_grid(run))
-        return _show_estimate(run) if estimate else None
-    result = run_grid(data, config, overrides=overrides, out=out)
-    show_result(result)
-    raise typer.Exit(0 if result.is_complete else UNFINISHED)
+        job = job_named(name) if from_grid is None else job_named(name).from_grid(from_grid)
+        arguments = job, data, config, parse_assignments(assignments or ()), out
+        if estimate and job.origin:
+            raise InputError("--from-grid trains no network, so there is nothing to --estimate. Try --dry-run.")
+        if not (dry_run or estimate):
+            job.show_result(result := driver.run_job(*arguments))
+            raise typer.Exit(0 if result.is_complete else UNFINISHED)
+        driver.dry_run(run := driver.prepare(*arguments))
+        if estimate:
+            from raytrain.jobs.estimate import show_estimate
 
-
-@app.command()
-def ensemble(
-    data: Data,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    out: Out = None,
-    dry_run: DryRun = False,
-    estimate: Estimate = False,
-    from_grid: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Combine this grid's kept models instead, as they are.")
-    ] = None,
-) -> None:
-    """Fine-tune pretrained models in two stages, then vote and stack them."""
-    from raytrain.cli.summaries import show_ensemble_plan, show_result
-    from raytrain.config.loading import parse_assignments
-    from raytrain.orchestration.ensemble import plan_ensemble, run_ensemble
-    from raytrain.orchestration.from_grid import plan_from_grid
-    from raytrain.orchestration.session import prepare
-
-    overrides = parse_assignments(assignments or ())
-    if from_grid is not None and estimate:
-        raise InputError("--from-grid trains no network, so there is nothing to --estimate. Try --dry-run.")
-    if from_grid is not None and dry_run:
-        return show_ensemble_plan(plan_from_grid(from_grid, data, config, overrides, out))
-    if dry_run or estimate:
-        run = prepare("ensemble", data, config, overrides, out)
-        show_ensemble_plan(plan_ensemble(run))
-        return _show_estimate(run) if estimate else None
-    result = run_ensemble(data, config, overrides=overrides, out=out, from_grid=from_grid)
-    show_result(result)
-    raise typer.Exit(0 if result.is_complete else UNFINISHED)
+            show_estimate(run)
 
 
-def _show_estimate(run: Prepared) -> None:
-    from raytrain.cli.estimates import show_estimate
-    from raytrain.orchestration.estimating import estimate_ensemble, estimate_grid
-
-    show_estimate(estimate_grid(run) if run.job == "grid" else estimate_ensemble(run))
+for _name in JOBS:
+    _add_command(_name)
 
 
 @app.command()
 def report(run: Run) -> None:
     """Rebuild a run's tables, figures and report, and fill in what MLflow lacks."""
-    from raytrain.cli.summaries import show_result
-    from raytrain.orchestration.rebuilding import rebuild_report
+    from raytrain.jobs.driver import rebuild_report
+    from raytrain.store import RunFolder
 
-    show_result(rebuild_report(run))
+    job_named(RunFolder.open(run).info.job).show_result(rebuild_report(run))
 
 
 @app.command()

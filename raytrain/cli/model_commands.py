@@ -21,9 +21,9 @@ def predict(
     explain: Annotated[str | None, typer.Option(metavar="DIR", help="Write Grad-CAM overlays there.")] = None,
 ) -> None:
     """Classify images with a run's model."""
-    from raytrain.inference.explaining import explained
+    from raytrain.inference.csv_output import write_predictions
     from raytrain.inference.model import load_model
-    from raytrain.inference.writing import write_predictions
+    from raytrain.inference.overlays import explained
 
     model = load_model(run, name)
     if explain:
@@ -57,16 +57,16 @@ def evaluate(
 ) -> None:
     """Score a run's model on another labelled set, leaving out what it has seen."""
     labels = dict(map(_label_pair, label or ()))
-    from raytrain.config.loading import parse_assignments
+    from raytrain.config.loader import parse_assignments
     from raytrain.console import printable
     from raytrain.inference.model import load_model
-    from raytrain.orchestration import evaluating
-    from raytrain.report.external import describe_scores
+    from raytrain.jobs.evaluate.evaluate import evaluate as score
+    from raytrain.jobs.evaluate.report import describe_scores
     from raytrain.store import RunFolder
 
     overrides, model = parse_assignments(assignments or ()), load_model(run, name)
     model.take_over_process()
-    result = evaluating.evaluate(
+    result = score(
         run,
         data,
         model,
@@ -89,9 +89,9 @@ def export(
 ) -> None:
     """Write a run's model, or a whole ensemble, as one ONNX file."""
     from raytrain.console import printable
-    from raytrain.inference import exporting
+    from raytrain.inference import onnx_export
 
-    print(printable(str(exporting.export(run, out, name))))
+    print(printable(str(onnx_export.export(run, out, name))))
 
 
 def _label_pair(text: str) -> tuple[str, str]:

@@ -37,13 +37,15 @@ class Calibrated(Combiner):
     def probabilities(self, logits: Logits) -> Array:
         return self._tempered(self.model.probabilities(logits))
 
-    def merits(self, logits: Logits) -> Array:
-        merits, positive = self._tempered(self.model.merits(logits)), self.calibration.positive
+    def decision_scores(self, logits: Logits) -> Array:
+        decision_scores, positive = self._tempered(self.model.decision_scores(logits)), self.calibration.positive
         if self.calibration.threshold is None:
             offsets = self.calibration.offsets
-            return softmax(logits_of(merits) + constant(offsets, merits)) if offsets else merits
-        margin = merits[:, positive] - constant([self.calibration.threshold], merits)
-        return library_of(merits).stack([-margin, margin] if positive else [margin, -margin], axis=1)
+            return (
+                softmax(logits_of(decision_scores) + constant(offsets, decision_scores)) if offsets else decision_scores
+            )
+        margin = decision_scores[:, positive] - constant([self.calibration.threshold], decision_scores)
+        return library_of(decision_scores).stack([-margin, margin] if positive else [margin, -margin], axis=1)
 
     def _tempered(self, probabilities: Array) -> Array:
         temperature = self.calibration.temperature
@@ -83,12 +85,12 @@ def fit_calibration(
         calibration = Calibration(fit_temperature(probabilities, targets))
     if sensitivity is not None:
         assert positive is not None and probabilities.shape[1] == 2, "an operating point is for two classes"
-        merits = Calibrated.of(model, calibration).merits(logits)[:, positive]
-        threshold = fit_threshold(merits, targets == positive, sensitivity)
+        decision_scores = Calibrated.of(model, calibration).decision_scores(logits)[:, positive]
+        threshold = fit_threshold(decision_scores, targets == positive, sensitivity)
         calibration = replace(calibration, threshold=threshold, positive=positive)
     if balance and calibration.threshold is None and not isinstance(model, HardVote):
         calibration = replace(
-            calibration, offsets=fit_offsets(Calibrated.of(model, calibration).merits(logits), targets)
+            calibration, offsets=fit_offsets(Calibrated.of(model, calibration).decision_scores(logits), targets)
         )
     return calibration
 

@@ -21,7 +21,7 @@ Logits = Mapping[str, Array]
 LEAST_PROBABILITY = 1e-30
 """Stands in for zero under a logarithm. float32 holds it."""
 TIE_BREAK = 1e-3
-"""The soft vote's weight in a hard vote's merits: less than any one vote."""
+"""The soft vote's weight in a hard vote's decision_scores: less than any one vote."""
 
 
 def library_of(values: Array) -> ModuleType:
@@ -68,12 +68,12 @@ class Combiner(ABC):
     def probabilities(self, logits: Logits) -> Array:
         """Images × classes."""
 
-    def merits(self, logits: Logits) -> Array:
+    def decision_scores(self, logits: Logits) -> Array:
         """Images × classes: the class with the highest is the answer."""
         return self.probabilities(logits)
 
     def choices(self, logits: Logits) -> Array:
-        return self.merits(logits).argmax(axis=1)
+        return self.decision_scores(logits).argmax(axis=1)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class HardVote(Combiner):
         ballots = library_of(like).eye(like.shape[1], dtype=like.dtype, device=like.device)
         return _mean([ballots[opinion.argmax(axis=1)] for opinion in opinions])
 
-    def merits(self, logits: Logits) -> Array:
+    def decision_scores(self, logits: Logits) -> Array:
         shares, soft = self.probabilities(logits), SoftVote(self.members).probabilities(logits)
         return constant([1 - TIE_BREAK], shares) * shares + constant([TIE_BREAK], soft) * soft
 
@@ -131,8 +131,8 @@ class Mean(Combiner):
     def probabilities(self, logits: Logits) -> Array:
         return _mean([model.probabilities(logits) for model in self.models])
 
-    def merits(self, logits: Logits) -> Array:
-        return _mean([model.merits(logits) for model in self.models])
+    def decision_scores(self, logits: Logits) -> Array:
+        return _mean([model.decision_scores(logits) for model in self.models])
 
 
 COMBINERS: dict[str, type[Combiner]] = {combiner.name: combiner for combiner in (HardVote, SoftVote, Stack)}

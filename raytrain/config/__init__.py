@@ -1,6 +1,6 @@
-"""The settings, and the plan of units that they resolve to."""
+"""The settings: their schema, and how they are read and compared."""
 
-from raytrain.config.loading import Config, load_settings
-from raytrain.config.schema import Job, Settings
+from raytrain.config.loader import Config, load_settings
+from raytrain.config.schema import Section, Settings
 
-__all__ = ["Config", "Job", "Settings", "load_settings"]
+__all__ = ["Config", "Section", "Settings", "load_settings"]

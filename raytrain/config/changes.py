@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from raytrain.config.schema import Job, Settings
+from raytrain.config.schema import Settings
 
 EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
 OPERATIONAL = (
@@ -23,15 +23,19 @@ def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
-def identity(settings: Settings, job: Job, *, from_grid: bool = False) -> dict[str, Any]:
+def identity(settings: Settings, *, from_grid: bool = False) -> dict[str, Any]:
     """The settings that every unit of a run must share, by dotted name."""
     used = [
-        (key, value) for key, value in flatten(settings.written(job)) if not from_grid or key.startswith(USED_FROM_GRID)
+        (key, value) for key, value in flatten(settings.written()) if not from_grid or key.startswith(USED_FROM_GRID)
     ]
     return {key: value for key, value in used if not key.startswith(EXTENT + OPERATIONAL)}
 
 
+def changed_values(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    old = dict(flatten(before))
+    return {key: value for key, value in flatten(now) if key in old and old[key] != value}
+
+
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    old, new = dict(flatten(before)), dict(flatten(now))
-    changed = [key for key in new if key in old and old[key] != new[key]]
-    return [f"{key} was {json.dumps(old[key])} and is now {json.dumps(new[key])}" for key in changed]
+    old, changed = dict(flatten(before)), changed_values(before, now).items()
+    return [f"{key} was {json.dumps(old[key])} and is now {json.dumps(value)}" for key, value in changed]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
 
@@ -11,8 +11,6 @@ from raytrain.errors import InputError, suggestion
 from raytrain.stopping import RULES, Rule
 
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True)
-
-T = TypeVar("T")
 
 
 @cache
@@ -55,4 +53,4 @@ def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 RuleSetting = Annotated[Rule, PlainValidator(parse_rule), PlainSerializer(lambda rule: rule.settings)]
-Several = Annotated[tuple[T, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
+type Several[T] = Annotated[tuple[T, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]

@@ -18,13 +18,13 @@ INTRODUCTION = """# Settings
 Settings come from a YAML file (`--config`), then from `--set KEY=VALUE`; in Python, from `config` and `overrides`.
 Every key is optional, and an unknown key is an error. A list can also be written `a,b`.
 
-Running a command again continues its run folder. These may change from one time to the next:
+Running a command again continues its run folder. A key that the command leaves out then keeps the run's own value, and
+not the default below; give `null` to remove a limit such as `resources.max_hours`. These may change:
 
 - **Extent**, where only what is new is trained: `grid.architectures`, `grid.learning_rates`, `grid.stoppers`,
   `grid.repeats` and `ensemble.members`.
 - **Operational**, which are free: `calibration`, `resources`, `tracking`, `report`, `data.image_root`,
   `data.encoding`, `ensemble.workers_per_member` and `ensemble.stack_*`.
-  A `calibration` key that is left out keeps the run's value.
 
 A change to any other, or to the images, is refused, and the message names the difference.
 """

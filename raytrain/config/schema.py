@@ -9,13 +9,15 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, Positive
 from raytrain.config.fields import STRICT, RuleSetting, Several, adapter, build
 from raytrain.data.notes import some
 from raytrain.data.options import DataOptions
-from raytrain.evaluation.scores import SelectionMetric
+from raytrain.errors import InputError
+from raytrain.statistics.scores import SelectionMetric
 from raytrain.stopping import Entropy, Patience
 from raytrain.training.recipes import MemberRecipe, Precision, TrialRecipe
 
-Job = Literal["grid", "ensemble"]
+Section = Literal["grid", "ensemble"]
+"""A job reads one of these, and all other sections."""
 
-IMAGE_SIZES: dict[Job, int] = {"grid": 100, "ensemble": 224}
+IMAGE_SIZES: dict[Section, int] = {"grid": 100, "ensemble": 224}
 PAPER_ARCHITECTURES = (
     *("alexnet", "vgg11", "vgg13", "vgg16", "vgg19", "resnet18", "resnet34", "resnet50"),
     *("retinet", "aoctnet", "deepoct", "octnet"),
@@ -98,14 +100,11 @@ class EnsembleSettings(RecipeSettings):
     """More than one trains each member with DistributedDataParallel."""
 
 
-class CalibrationSettings(BaseModel):
-    """Unlike a dataclass, it knows which of its keys were set: a run keeps its own values of the others."""
-
-    model_config = STRICT | {"frozen": True}
-
+@dataclass(frozen=True, kw_only=True)
+class CalibrationSettings:
     temperature: bool = False
     """Scale each model's probabilities by a temperature, fitted on validation."""
-    sensitivity: float | None = Field(default=None, gt=0, le=1)
+    sensitivity: float | None = field(default=None, metadata={"gt": 0, "le": 1})
     """Of two classes: answer by the threshold that finds this share of the positive class on validation."""
     balance: bool | None = None
     """Without `sensitivity`: shift the decision, on validation, until every class counts alike. The probabilities stay
@@ -116,11 +115,11 @@ class CalibrationSettings(BaseModel):
     def is_wanted(self) -> bool:
         return self.temperature or self.sensitivity is not None
 
-    def refusal(self, classes: Sequence[str]) -> str | None:
-        """Why it cannot be had with these classes."""
-        if self.sensitivity is None or len(classes) == 2:
-            return None
-        return f"calibration.sensitivity needs two classes, but there are {len(classes)}: {some(classes, 10)}."
+    def check(self, classes: Sequence[str]) -> None:
+        if self.sensitivity is not None and len(classes) != 2:
+            raise InputError(
+                f"calibration.sensitivity needs two classes, but there are {len(classes)}: {some(classes, 10)}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +169,11 @@ class Settings(BaseModel):
     resources: ResourceSettings = ResourceSettings()
     tracking: TrackingSettings = TrackingSettings()
     report: ReportSettings = ReportSettings()
+    _section: Section = "grid"
+
+    @property
+    def section(self) -> Section:
+        return self._section
 
     @property
     def image_size(self) -> int:
@@ -181,6 +185,6 @@ class Settings(BaseModel):
         """Those that serve the selection metric."""
         return "none" if self.selection_metric == "accuracy" else "balanced"
 
-    def written(self, job: Job) -> dict[str, Any]:
-        """All that bears on `job`, as it is written in a settings file."""
-        return self.model_dump(mode="json", exclude={"ensemble" if job == "grid" else "grid"})
+    def written(self) -> dict[str, Any]:
+        """All that bears on the job, as it is written in a settings file."""
+        return self.model_dump(mode="json", exclude={str(name) for name in IMAGE_SIZES if name != self.section})

@@ -1,26 +1,19 @@
 """A data set that is ready to train on."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from raytrain.data.cache import apply_range, digest_of
-from raytrain.data.colour import fit_saturation
-from raytrain.data.decoding import Preprocessing
-from raytrain.data.intensity import DECODER, Range, fit_range
-from raytrain.data.leakage import find_ties
-from raytrain.data.listing import Listing
 from raytrain.data.notes import Notes, count, log_notes
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import find_patients
-from raytrain.data.splitting import Splitter
+from raytrain.data.pixels.cache import apply_range, digest_of
+from raytrain.data.pixels.colour import fit_saturation
+from raytrain.data.pixels.decoder import Preprocessing
+from raytrain.data.pixels.intensity import DECODER, Range, fit_range
 from raytrain.data.survey import Survey, survey_data
-from raytrain.data.unreadable import refuse_oversized
-from raytrain.data.walking import may_be_dicom
 from raytrain.errors import InputError
 from raytrain.files import Place
 
@@ -56,9 +49,7 @@ class Dataset:
 def load_dataset(source: Place, options: DataOptions, *, seed: int, extra_sizes: tuple[int, ...] = ()) -> Dataset:
     """Read, check, split and cache a folder, manifest or `.npz` file."""
     assert options.image_size is not None, "the job chooses the default size"
-    refuse_early = partial(_refuse_from_listing, options=options, seed=seed)
-    sizes = (options.image_size, *extra_sizes)
-    survey = survey_data(source, options, seed=seed, sizes=sizes, before_decoding=refuse_early)
+    survey = survey_data(source, options, seed=seed, sizes=(options.image_size, *extra_sizes))
     log_notes(survey.notes)
     if survey.problems:
         raise InputError(survey.problems[0])  # the later ones may only follow from it
@@ -110,26 +101,3 @@ def _shared_range(training: pd.DataFrame) -> Range | None:
     if len(deep):
         return fit_range(deep["low"].to_numpy(), deep["high"].to_numpy())
     return (float(windows["low"].median()), float(windows["high"].median())) if len(windows) else None
-
-
-def _refuse_from_listing(listing: Listing, options: DataOptions, seed: int) -> None:
-    """Rehearse the split as if decoding went as well as it can, and refuse what would fail even then.
-
-    At best every file is readable, no two are alike, and each has its own DICOM PatientID if any can have one.
-    """
-    refuse_oversized(listing, options)
-    table = pd.DataFrame([entry for entry in listing.entries if entry.split != "excluded"])
-    has_headers = listing.root.suffix.lower() != ".npz" and any(map(may_be_dicom, table["path"]))
-    table = table.assign(digest="", patient=table.index.astype(str) if has_headers else "")
-    try:
-        table["group"], origin = find_patients(table, listing.groups_from, options, Notes())
-    except InputError:
-        if options.skip_unreadable:  # the files at fault may yet be skipped
-            return
-        raise
-    if options.leakage == "error":  # that refusal counts copies too, so it needs the pixels
-        options = replace(options, leakage="keep")
-    splitter = Splitter(table, find_ties(table, np.zeros((0, 2), np.int64)), options, seed, Notes())
-    splitter.split()
-    if problems := splitter.problems:
-        raise InputError(problems[0] + (f" Patients come from {origin}." if origin and not has_headers else ""))

@@ -1,10 +1,11 @@
 """The `data:` section of the settings."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from raytrain.data.intensity import Scaling
+from raytrain.data.pixels.intensity import Scaling
 from raytrain.errors import InputError
 
 Resize = Literal["stretch", "pad", "crop"]
@@ -13,6 +14,9 @@ Resize = Literal["stretch", "pad", "crop"]
 @dataclass(frozen=True)
 class DataOptions:
     """How images are found, read and split."""
+
+    preferred: ClassVar[Mapping[str, Any]] = {}
+    """Values for settings that are not given, to be used only where the data has them: a run's, for another set."""
 
     image_size: int | None = field(default=None, metadata={"ge": 8, "le": 2048})
     """The side, in pixels, of the square that images are resized to. Default: 100 for a grid, 224 for an ensemble."""

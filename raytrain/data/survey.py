@@ -1,7 +1,6 @@
 """Everything that can be learnt about a data set, whether or not it is fit to train on."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +8,16 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
-from raytrain.data.cache import Scan, note_pixels, scan
-from raytrain.data.classes import named_class, positive_class
-from raytrain.data.leakage import REASONS, Leak, Ties, find_leaks, find_ties, only_blanks
-from raytrain.data.listing import Entry, Listing, check_labels, check_names
 from raytrain.data.notes import Note, Notes, count
 from raytrain.data.options import DataOptions
-from raytrain.data.patients import Patients, choose_patients
-from raytrain.data.sources import list_source
-from raytrain.data.splitting import SPLITS, Split, Splitter
-from raytrain.data.unreadable import exclude_unreadable
+from raytrain.data.pixels.cache import Scan, note_pixels, scan
+from raytrain.data.pixels.unreadable import exclude_unreadable
+from raytrain.data.positive_class import named_class, positive_class
+from raytrain.data.sources.entries import Entry, Listing, check_labels, check_names
+from raytrain.data.sources.layouts import list_source
+from raytrain.data.split.leakage import REASONS, Leak, Links, find_leaks, find_links, only_blanks
+from raytrain.data.split.patients import Patients, choose_patients
+from raytrain.data.split.splitter import SPLITS, Split, Splitter
 from raytrain.errors import InputError
 from raytrain.files import Place, locate
 
@@ -90,14 +89,7 @@ class Survey:
         }
 
 
-def survey_data(
-    source: Place,
-    options: DataOptions,
-    *,
-    seed: int,
-    sizes: tuple[int, ...] = (),
-    before_decoding: Callable[[Listing], None] = lambda listing: None,
-) -> Survey:
+def survey_data(source: Place, options: DataOptions, *, seed: int, sizes: tuple[int, ...] = ()) -> Survey:
     """List, decode and split. Raises InputError only where there is no data set to describe."""
     notes = Notes()
     place = locate(source)
@@ -105,7 +97,7 @@ def survey_data(
     check_names(listing.entries)
     classes = _classes(place, listing.entries)
     named = named_class(options.positive_class, classes)
-    scanned = scan(place, listing, options, sizes, before_decoding)
+    scanned = scan(place, listing, options, sizes, is_strict=bool(sizes) and not options.skip_unreadable)
     table = scanned.table(listing)
 
     unreadable, problems = exclude_unreadable(table, options, notes)
@@ -117,8 +109,8 @@ def survey_data(
         problems.append(str(error))
         table["group"], patients = "", Patients([])
 
-    ties = find_ties(table, scanned.near_copies)
-    enforced = ties if options.near_copies == "separate" else find_ties(table, only_blanks(scanned.near_copies))
+    links = find_links(table, scanned.near_copies)
+    enforced = links if options.near_copies == "separate" else find_links(table, only_blanks(scanned.near_copies))
     ids_joined = _note_joined_ids(table[usable], enforced["patient"][usable], notes)
     splitter = Splitter(table, enforced, options, seed, notes)
     folds = splitter.split()
@@ -131,11 +123,11 @@ def survey_data(
     if not problems and (lost := sorted(set(classes) - set(training_labels))):
         problems.append(f"No image of the class '{lost[0]}' can be read.")
 
-    duplicates = _duplicates(ties["identical"], usable)
+    duplicates = _duplicates(links["identical"], usable)
     if conflicts := _conflicts(table, duplicates):
         examples = (" = ".join(table["path"].iloc[rows[:3]]) for rows in conflicts)
         notes.warn(f"Found {count(len(conflicts), 'set')} of identical images with different labels.", examples)
-    near_copies = list({leak.row: leak for split in folds for leak in _near_copies_across(split, ties)}.values())
+    near_copies = list({leak.row: leak for split in folds for leak in _near_copies_across(split, links)}.values())
     if near_copies and options.near_copies == "list":
         examples = (table["path"].iloc[leak.row] for leak in near_copies)
         notes.warn(f"Kept {count(len(near_copies), 'image')} with a near-copy in a held-out set.", examples)
@@ -221,11 +213,11 @@ def _conflicts(table: pd.DataFrame, duplicates: list[list[int]]) -> list[list[in
     return [rows for rows in duplicates if len({labels[row] for row in rows}) > 1]
 
 
-def _near_copies_across(split: Split, ties: Ties) -> list[Leak]:
+def _near_copies_across(split: Split, links: Links) -> list[Leak]:
     before = split.sides.copy()
     for leak in split.leaks:
         before[leak.row] = leak.split
-    pictures = {kind: ties[kind] for kind in ("identical", "near_copy")}
+    pictures = {kind: links[kind] for kind in ("identical", "near_copy")}
     found = find_leaks(before, pictures, "test", ("train", "val")) + find_leaks(before, pictures, "val", ("train",))
     return [leak for leak in found if leak.kind == "near_copy"]
 

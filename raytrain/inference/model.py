@@ -6,8 +6,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from itertools import batched
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,10 @@ from upath import UPath
 from raytrain.console import show_notices
 from raytrain.data import find_images, read_image
 from raytrain.errors import InputError
-from raytrain.evaluation.scores import Predictions
-from raytrain.files import Place, is_local, locate
+from raytrain.files import Place, locate, shown
 from raytrain.inference.networks import Networks
+from raytrain.inference.overlays import explained
+from raytrain.statistics.scores import Predictions
 from raytrain.store import RunFolder
 from raytrain.store.catalog import Catalog
 from raytrain.training.hardware import Hardware, dedicate_process
@@ -34,19 +35,18 @@ PIXELS_IN_A_CPU_BATCH = 400_000
 Images = Place | Iterable[Place]
 Read = np.ndarray | str
 """An image's pixels, or why there are none."""
-Item = TypeVar("Item")
 
 
 class _Answer(NamedTuple):
     prediction: str | None
     probabilities: list[float]
-    merits: list[float]
+    decision_scores: list[float]
     error: str | None = None
 
 
 def load_model(run: Place, model: str | None = None, *, device: str | None = None) -> Model:
     """A run's recommended model, or the one named: a member, a combiner, or a grid's `architecture/stopper`."""
-    return Model(*find_model(run, model), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    return Model(*find_model(run, model), device)
 
 
 def find_model(run: Place, model: str | None) -> tuple[UPath, Catalog, str]:
@@ -66,7 +66,8 @@ def find_model(run: Place, model: str | None) -> tuple[UPath, Catalog, str]:
 
 
 class Model:
-    def __init__(self, folder: UPath, catalog: Catalog, name: str, device: str) -> None:
+    def __init__(self, folder: UPath, catalog: Catalog, name: str, device: str | None = None) -> None:
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self.name, self.classes, self.preprocessing = name, catalog.classes, catalog.preprocessing
         self.folder, self.catalog, self.hardware = folder, catalog, Hardware.choose(device, "fp32")
         self._combiner = catalog.combiner(name)
@@ -93,31 +94,32 @@ class Model:
 
     def stream(self, images: Images) -> Iterator[pd.DataFrame]:
         """The same rows a block at a time, in memory that does not grow with their number."""
-        return (table for _, table in self.blocks(image_paths(images)))
+        return (table for _, table in self.blocks(images))
 
     def explain(self, images: Images, out: Place) -> pd.DataFrame:
         """Like `predict`, and writes to the folder `out` a Grad-CAM overlay of each image, named in `overlay`."""
-        from raytrain.inference.explaining import explained
-
         return pd.concat(explained(self, images, out), ignore_index=True)
 
     def predict_files(self, contents: Sequence[bytes]) -> pd.DataFrame:
         """Like `predict`, for the contents of image files, and without `path`."""
         return self._table(self._all_answers(contents, self._read))
 
-    def predict_pixels(self, pixels: np.ndarray, rows: Iterable[int]) -> pd.DataFrame:
-        """Like `predict_files`, for some rows of an array of preprocessed images."""
-        return self._table(self._all_answers(rows, pixels.__getitem__))
-
     def answer_pixels(self, pixels: np.ndarray, rows: Iterable[int]) -> Predictions:
-        """The same for scoring, with the merits that hold an operating point."""
+        """For scoring: of some rows of an array of preprocessed images."""
         answers = self._all_answers(rows, pixels.__getitem__)
-        merits = np.array([answer.merits for answer in answers])
-        return Predictions(np.array([answer.probabilities for answer in answers]), merits.argmax(axis=1), merits)
+        decision_scores = np.array([answer.decision_scores for answer in answers])
+        return Predictions(
+            np.array([answer.probabilities for answer in answers]), decision_scores.argmax(axis=1), decision_scores
+        )
 
-    def blocks(self, paths: Iterable[UPath]) -> Iterator[tuple[list[UPath], pd.DataFrame]]:
+    def logits(self, network: str, pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Likewise those of one of its networks."""
+        batches = batched(rows, self.batch_size, strict=False)
+        return np.vstack([self._logits(pixels[list(batch)])[network] for batch in batches])
+
+    def blocks(self, images: Images) -> Iterator[tuple[Sequence[UPath], pd.DataFrame]]:
         """Some of the files at a time, with their rows."""
-        is_empty = True
+        is_empty, paths = True, find_images([images] if isinstance(images, str | os.PathLike | UPath) else images)
         for block, answers in self._answers(paths, self._read):
             is_empty, table = False, self._table(answers)
             table.insert(0, "path", shown(block))
@@ -127,23 +129,23 @@ class Model:
         if is_empty:
             raise InputError("No images were found in the given folders.")
 
-    def _all_answers(self, items: Iterable[Item], read: Callable[[Item], Read]) -> list[_Answer]:
+    def _all_answers[Item](self, items: Iterable[Item], read: Callable[[Item], Read]) -> list[_Answer]:
         return [answer for _, answers in self._answers(items, read) for answer in answers]
 
-    def _answers(
+    def _answers[Item](
         self, items: Iterable[Item], read: Callable[[Item], Read]
-    ) -> Iterator[tuple[list[Item], list[_Answer]]]:
+    ) -> Iterator[tuple[Sequence[Item], list[_Answer]]]:
         """A block is read while the one before it is computed."""
         readers, computers = ThreadPoolExecutor(), ThreadPoolExecutor(self._lanes)
-        ahead: deque[tuple[list[Item], list[Future[list[_Answer]]]]] = deque()
+        ahead: deque[tuple[Sequence[Item], list[Future[list[_Answer]]]]] = deque()
 
-        def oldest() -> tuple[list[Item], list[_Answer]]:
+        def oldest() -> tuple[Sequence[Item], list[_Answer]]:
             block, batches = ahead.popleft()
             return block, [answer for batch in batches for answer in batch.result()]
 
         try:
-            for block in batched(items, BATCHES_IN_A_BLOCK * self.batch_size):
-                reads = [readers.map(read, batch) for batch in batched(block, self.batch_size)]
+            for block in batched(items, BATCHES_IN_A_BLOCK * self.batch_size, strict=False):
+                reads = [readers.map(read, batch) for batch in batched(block, self.batch_size, strict=False)]
                 ahead.append((block, [computers.submit(self._answer, batch) for batch in reads]))
                 if len(ahead) > 1:
                     yield oldest()
@@ -165,29 +167,17 @@ class Model:
         answers, unknown = self._compute(np.stack(images)) if images else iter(()), [np.nan] * len(self.classes)
         return [_Answer(None, unknown, unknown, read) if isinstance(read, str) else next(answers) for read in reads]
 
-    def _compute(self, pixels: np.ndarray) -> Iterator[_Answer]:
+    def _logits(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         with torch.no_grad(), self.hardware.computing():
             outputs = self._networks(torch.from_numpy(pixels).to(self.hardware.device))
-        logits = {member: values.cpu().numpy() for member, values in outputs.items()}
-        probabilities, merits = self._combiner.probabilities(logits), self._combiner.merits(logits)
-        labels = [self.classes[choice] for choice in merits.argmax(axis=1)]
-        return map(_Answer, labels, probabilities.tolist(), merits.tolist(), strict=False)
+        return {member: values.cpu().numpy() for member, values in outputs.items()}
+
+    def _compute(self, pixels: np.ndarray) -> Iterator[_Answer]:
+        logits = self._logits(pixels)
+        probabilities, decision_scores = self._combiner.probabilities(logits), self._combiner.decision_scores(logits)
+        labels = [self.classes[choice] for choice in decision_scores.argmax(axis=1)]
+        return map(_Answer, labels, probabilities.tolist(), decision_scores.tolist(), strict=False)
 
     def _table(self, answers: list[_Answer]) -> pd.DataFrame:
         rows = [(answer.prediction, *answer.probabilities, answer.error) for answer in answers]
         return pd.DataFrame(rows, columns=["prediction", *(f"p_{label}" for label in self.classes), "error"])
-
-
-def image_paths(images: Images) -> Iterator[UPath]:
-    return find_images([images] if isinstance(images, str | os.PathLike | UPath) else images)
-
-
-def shown(paths: Iterable[UPath]) -> list[str]:
-    """Relative to the working folder, where they lie below that."""
-    here = os.getcwd().rstrip(os.sep) + os.sep
-    return [str(path).removeprefix(here) if is_local(path) else str(path) for path in paths]
-
-
-def batched[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])

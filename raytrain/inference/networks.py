@@ -5,12 +5,13 @@ import torch
 from torch import nn
 from upath import UPath
 
-from raytrain.combining import logits_of, softmax
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError
 from raytrain.models.architectures import Shape
+from raytrain.models.layers import log_probabilities
 from raytrain.models.scratch import build_network
 from raytrain.store.catalog import Catalog
+from raytrain.store.weights import read_weights
 
 
 class Networks(nn.Module):
@@ -25,9 +26,7 @@ class Networks(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
         outputs = {member: network(pixels) for member, network in zip(self.members, self.networks, strict=True)}
-        return outputs | {
-            member: logits_of(softmax(outputs[member])) for member in self.members if member in self.scratch
-        }
+        return outputs | {member: log_probabilities(outputs[member]) for member in self.scratch}
 
     def fold_batchnorm(self, preprocessing: Preprocessing) -> Networks:
         """Merge each BatchNorm into the convolution before it, which spares a pass over every feature map."""
@@ -53,8 +52,8 @@ def _load(folder: UPath, catalog: Catalog, member: str) -> nn.Module:
             model = build_network(network.architecture, shape)
     path = folder / network.weights
     try:
-        model.load_state_dict(safetensors.torch.load(path.read_bytes()))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        model.load_state_dict(safetensors.torch.load(read_weights(path)))
+    except RuntimeError as error:
         raise InputError(f"Cannot load the weights {path}: {' '.join(str(error).split())[:200]}") from error
     return model
 

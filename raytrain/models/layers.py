@@ -1,5 +1,7 @@
 """Pieces that several networks share."""
 
+import math
+
 import torch
 from torch import nn
 
@@ -64,3 +66,8 @@ def probabilities(logits: torch.Tensor) -> torch.Tensor:
 def class_logits(logits: torch.Tensor) -> torch.Tensor:
     """One logit per class. A lone logit is the second class's against zero, so softmax gives its sigmoid."""
     return nn.functional.pad(logits.float(), (1, 0)) if logits.shape[1] == 1 else logits.float()
+
+
+def log_probabilities(logits: torch.Tensor) -> torch.Tensor:
+    """A scratch network's logits, as its record holds them and as combiners read them: normalised, and finite."""
+    return class_logits(logits).log_softmax(dim=1).clamp(min=math.log(1e-30))

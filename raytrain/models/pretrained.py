@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
@@ -41,6 +41,7 @@ def fetch_weights(name: str) -> Path:
     if not repository:
         raise InputError(f"The weights of {name} are not on the Hugging Face hub. {remedy}.")
     cached = try_to_load_from_cache(repository, "model.safetensors")
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)  # its client overflows at 25 days
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors"))
     except Exception as error:

@@ -1,5 +1,5 @@
 """`report.html`, its figures and its tables, from a run folder alone."""
 
-from raytrain.report.building import build_report, discard_report, is_current
+from raytrain.report.build import build_report, refresh_report
 
-__all__ = ["build_report", "discard_report", "is_current"]
+__all__ = ["build_report", "refresh_report"]

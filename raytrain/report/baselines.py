@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from raytrain.config.plan import RECOMMENDED
 from raytrain.data.shortcuts import FORMAT, SIZE, shortcut_predictions
-from raytrain.evaluation.intervals import differences_with_intervals
-from raytrain.evaluation.scores import Predictions, score
-from raytrain.report.wording import listed, percent, sentences, when, with_interval
+from raytrain.report.phrases import listed, percent, sentences, when, with_interval
+from raytrain.results.folds import Fold, pooled_answers, scores_of
+from raytrain.statistics.intervals import differences_with_intervals
+from raytrain.statistics.scores import Predictions, score
 from raytrain.store import RunFolder
-from raytrain.store.folds import HELD_OUT, Fold, pooled_answers, scores_of
+from raytrain.store.folder import HELD_OUT
+from raytrain.store.names import RECOMMENDED
 
 COMMONEST, FORMAT_ALONE, FORMAT_AND_SIZE = (
     f"baseline: {name}" for name in ("commonest class", "file format", "format and size")
@@ -73,7 +74,7 @@ def baseline_warning(folder: RunFolder, folds: Sequence[Fold]) -> str:
         level = score(targets, baseline)["balanced_accuracy"]
         is_beaten = scores.balanced_accuracy_low > level
         if is_beaten and np.ptp(baseline.choices):  # its score has a sampling error too, unless it has one answer
-            lead = differences_with_intervals(targets, model, baseline, groups, folder.info.positive, 0)
+            lead = differences_with_intervals(targets, model, baseline, groups, folder.info.positive)
             is_beaten = lead["balanced_accuracy_low"] > 0
         if not is_beaten:
             unbeaten.append((level, RULES[name]))

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from raytrain.config.plan import RECOMMENDED
-from raytrain.evaluation.scores import score
 from raytrain.report.document import Table
+from raytrain.report.phrases import hundredfold, number, percent, sentences, span, thousandths, when
 from raytrain.report.provenance import SPLIT_NAMES, fold_column
-from raytrain.report.wording import hundredfold, number, percent, sentences, span, thousandths, when
+from raytrain.results.folds import Fold, pooled_answers
+from raytrain.statistics.scores import score
 from raytrain.store import RunFolder
-from raytrain.store.folds import HELD_OUT, Fold, pooled_answers
+from raytrain.store.folder import HELD_OUT
+from raytrain.store.names import RECOMMENDED
 
 
 def describe_calibration(folder: RunFolder, folds: Sequence[Fold]) -> str:

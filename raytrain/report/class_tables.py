@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import confusion_matrix
 
-from raytrain.evaluation.diagnostics import CLASS_METRICS, class_scores, confusion_matrix
-from raytrain.evaluation.scores import Predictions
-from raytrain.report.wording import heading, hundredfold, whole
+from raytrain.report.phrases import heading, hundredfold, whole
+from raytrain.statistics.diagnostics import CLASS_METRICS, class_scores
+from raytrain.statistics.scores import Predictions
 
 MOST_CLASSES_ACROSS = 10
 HOW_TO_READ = "The counts are of images by true class, down, and predicted class, across."
@@ -15,7 +16,8 @@ HOW_TO_READ = "The counts are of images by true class, down, and predicted class
 
 def class_rows(targets: np.ndarray, predictions: Predictions, classes: Sequence[str]) -> pd.DataFrame:
     """A row for each true class: how many of its images were `predicted_<class>`, and its scores."""
-    counts = pd.DataFrame(confusion_matrix(targets, predictions), columns=[f"predicted_{name}" for name in classes])
+    matrix = confusion_matrix(targets, predictions.choices, labels=range(len(classes)))
+    counts = pd.DataFrame(matrix, columns=[f"predicted_{name}" for name in classes])
     return pd.concat([pd.DataFrame({"true_class": classes}), counts, class_scores(targets, predictions)], axis=1)
 
 

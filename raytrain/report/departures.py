@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from raytrain.config import Job, Settings
+from raytrain.config import Section, Settings
 from raytrain.config.changes import flatten
-from raytrain.config.plan import paper_finetune_epochs, plan_members
 from raytrain.config.schema import PAPER_ARCHITECTURES, PAPER_LEARNING_RATES, PAPER_MEMBERS
 from raytrain.report.document import Table
 from raytrain.stopping import Entropy, Patience
 from raytrain.training.recipes import USUAL_FINETUNING
+from raytrain.units.member import paper_finetune_epochs, plan_members
 
 USUAL_RATES = "; ".join(
     f"{rate:g}{f' with a layer decay of {decay:g}' * (decay < 1)} for {kind}"
@@ -26,7 +26,7 @@ BOTH_PAPERS = {
     "calibration.temperature": False,
     "calibration.sensitivity": None,
 }
-PAPERS: dict[Job, dict[str, Any]] = {
+PAPERS: dict[Section, dict[str, Any]] = {
     "grid": BOTH_PAPERS
     | {"data.image_size": 100, "data.group_by": "image", "data.val_fraction": 0.2}
     | {"grid.architectures": list(PAPER_ARCHITECTURES), "grid.learning_rates": list(PAPER_LEARNING_RATES)}
@@ -44,20 +44,22 @@ PAPER_RECIPE: dict[str, Any] = (
 )
 
 
-def find_departures(settings: Settings, job: Job) -> pd.DataFrame:
+def find_departures(settings: Settings) -> pd.DataFrame:
     """A row for each `setting` whose value in this `run` is not the one in the `paper`."""
-    own = dict(flatten(settings.written(job))) | {
+    own = dict(flatten(settings.written())) | {
         "grid.stoppers": [rule.describe() for rule in settings.grid.stoppers],
         "ensemble.members": [member.name for member in settings.ensemble.members],
     }
-    rows = [(key, _shown(own[key]), _shown(value)) for key, value in PAPERS[job].items() if own[key] != value]
-    if job == "ensemble":
+    rows = [
+        (key, _shown(own[key]), _shown(value)) for key, value in PAPERS[settings.section].items() if own[key] != value
+    ]
+    if settings.section == "ensemble":
         rows += dict.fromkeys(_of_members(settings))
     return pd.DataFrame(rows, columns=["setting", "run", "paper"])
 
 
-def departures_table(settings: Settings, job: Job) -> Table:
-    rows = find_departures(settings, job)
+def departures_table(settings: Settings) -> Table:
+    rows = find_departures(settings)
     caption = "Departures from the paper that are in force in this run."
     return Table("departures", caption, rows, {"Setting": rows.setting, "This run": rows.run, "Paper": rows.paper}, 3)
 
@@ -65,12 +67,12 @@ def departures_table(settings: Settings, job: Job) -> Table:
 def _of_members(settings: Settings) -> Iterator[tuple[str, str, str]]:
     planned = [member for member in plan_members(settings) if member.fold == 0]
     for member, written in zip(planned, settings.ensemble.members, strict=True):
-        own, its_own = dict(flatten(member.written())), dict(flatten(written.own))
+        own, its_own = dict(flatten(member.identity)), dict(flatten(written.own))
         own["finetune_learning_rate"] = own["finetune_learning_rate"] or USUAL_RATES
         for key, value in (PAPER_RECIPE | {"finetune_epochs": paper_finetune_epochs(member.architecture)}).items():
             if own[key] != value:
                 yield (
-                    f"{key} of {member.label}" if key in its_own else f"ensemble.{key}",
+                    f"{key} of {member.network}" if key in its_own else f"ensemble.{key}",
                     _shown(own[key]),
                     _shown(value),
                 )

@@ -6,14 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.metrics import precision_recall_curve, roc_curve
+from sklearn.metrics import brier_score_loss, confusion_matrix, precision_recall_curve, roc_curve
 
-from raytrain.evaluation.diagnostics import brier_score, calibration_error, confusion_matrix, reliability
-from raytrain.evaluation.scores import Predictions
 from raytrain.report.class_tables import HOW_TO_READ, class_columns, class_rows
 from raytrain.report.document import Picture, Table
-from raytrain.report.drawing import GREY, key, legend, matrix, palette, panels, picture, short
-from raytrain.report.wording import thousandths
+from raytrain.report.phrases import thousandths
+from raytrain.report.plots import GREY, key, legend, matrix, palette, panels, picture, short
+from raytrain.statistics.diagnostics import calibration_error, reliability
+from raytrain.statistics.scores import Predictions
 from raytrain.store import RunFolder
 
 FEWEST_IMAGES_IN_A_BIN = 5
@@ -87,7 +87,7 @@ def confusion_matrices(findings: Answered) -> Picture:
     is_small = len(classes) <= 3
     figure, all_axes = panels(len(models), 4 if is_small else 2, 2.0 if is_small else 3.2, 4.4)
     for axes, model in zip(all_axes, models, strict=True):
-        counts = confusion_matrix(findings.targets, findings.answers[model])
+        counts = confusion_matrix(findings.targets, findings.answers[model].choices, labels=range(len(classes)))
         shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
         texts = np.where((counts > 0) | is_small, counts.astype(str), "")
         matrix(axes, shares, texts, [short(name, 16) for name in classes], classes)
@@ -125,9 +125,14 @@ def per_class(findings: Answered) -> Table:
 
 def reliability_table(findings: Answered) -> Table:
     targets, positive = findings.targets, findings.folder.info.positive
+    classes = range(len(findings.folder.info.classes))
     rows = pd.DataFrame(
         [
-            (model, brier_score(targets, answers), calibration_error(reliability(targets, answers, positive)))
+            (
+                model,
+                brier_score_loss(targets, answers.probabilities, labels=classes),
+                calibration_error(reliability(targets, answers, positive)),
+            )
             for model, answers in findings.answers.items()
         ],
         columns=["model", "brier", "calibration_error"],

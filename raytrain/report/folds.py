@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from raytrain.config.plan import RECOMMENDED
 from raytrain.report.document import Block, Picture, Table
-from raytrain.report.drawing import COLOURS, INK, forest, key, legend, picture, short
-from raytrain.report.wording import heading, hundredfold, listed, percent, span, when
+from raytrain.report.phrases import heading, hundredfold, listed, percent, span, when
+from raytrain.report.plots import COLOURS, INK, forest, key, legend, picture, short
+from raytrain.store.names import RECOMMENDED
 
 SHOWN = ("accuracy", "balanced_accuracy", "auc")
 MOST_FOLDS_ACROSS = 10

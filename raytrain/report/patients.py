@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raytrain.report.wording import listed, sentences, when
+from raytrain.report.phrases import listed, sentences, when
 
 
 def describe_patients(audit: Mapping[str, Any]) -> str:

@@ -6,8 +6,8 @@ import pandas as pd
 
 from raytrain.data.notes import count
 from raytrain.report.patients import describe_patients
+from raytrain.report.phrases import listed, sentences, when, with_interval, without_repeats
 from raytrain.report.score_tables import about_intervals
-from raytrain.report.wording import listed, sentences, when, with_interval, without_repeats
 from raytrain.store import RunFolder
 from raytrain.training.recipes import Recipe
 

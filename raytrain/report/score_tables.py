@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from raytrain.data.notes import count
-from raytrain.evaluation.diagnostics import by_patient
-from raytrain.evaluation.intervals import patient_numbers
-from raytrain.evaluation.scores import METRICS, Predictions
-from raytrain.evaluation.subgroups import score_set
 from raytrain.report.document import Block, Table
-from raytrain.report.wording import heading, when, with_intervals
+from raytrain.report.phrases import heading, when, with_intervals
+from raytrain.statistics.diagnostics import by_patient
+from raytrain.statistics.intervals import patient_numbers
+from raytrain.statistics.scores import METRICS, Predictions
+from raytrain.statistics.subgroups import score_set
 
 
 def scores_table(name: str, caption: str, scores: pd.DataFrame, names: Mapping[str, Iterable[str]]) -> Table:
@@ -41,7 +41,7 @@ def score_patients(
     for model, own in answers.items():
         patients = by_patient(targets, own, groups)
         if num_scored := len(patients[0]):
-            rows.append({"model": model, "left_out": num_patients - num_scored} | score_set(*patients, positive, 0))
+            rows.append({"model": model, "left_out": num_patients - num_scored} | score_set(*patients, positive))
     return pd.DataFrame(rows).rename(columns={"images": "cases"})
 
 

@@ -1,16 +1,20 @@
 """`models.json`: with the weights that it names, all that is needed to predict."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from upath import UPath
 
 from raytrain.combining import COMBINERS, Calibrated, Calibration, Combiner, Mean, SoftVote
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError, suggestion
-from raytrain.files import write_json
+from raytrain.files import read_json, write_json
+from raytrain.store import migrations
+from raytrain.store.folder import RunInfo
+from raytrain.store.records import UnitRecord
 
 logger = logging.getLogger(__name__)
 
@@ -18,11 +22,11 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Network:
     kind: Literal["scratch", "member"]
-    """Combiners read a member's logits as they are, and a scratch network's as `logits_of` its probabilities."""
     architecture: str
     weights: str
     """Relative to the run folder."""
     validated: bool = True
+    fold: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,21 @@ class Catalog:
     """From `fit_calibration`. A network's applies when it answers alone, and not inside a vote or a stack."""
 
     @classmethod
+    def of(cls, info: RunInfo, records: Iterable[UnitRecord], recommended: str | None) -> Catalog:
+        """The networks of some finished records, by their labels."""
+        networks = {
+            one.label: Network(
+                one.kind, one.architecture, f"weights/{one.id}.safetensors", one.trained_on == "train", one.fold
+            )
+            for one in records
+        }
+        return cls(info.classes, info.preprocessing, recommended, networks)
+
+    @classmethod
     def read(cls, folder: UPath) -> Catalog:
         try:
-            return TypeAdapter(cls).validate_json((folder / "models.json").read_bytes())
-        except (FileNotFoundError, ValidationError) as error:
+            return TypeAdapter(cls).validate_python(migrations.catalog(read_json(folder / "models.json")))
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} has no readable models.json. `raytrain report {folder}` writes it.") from error
 
     def write(self, folder: UPath) -> None:

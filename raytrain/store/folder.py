@@ -1,39 +1,42 @@
 """Where everything is in a run folder, and how it is read and written."""
 
 import io
+import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 from upath import UPath
 
-from raytrain.config import Job, Settings, load_settings
-from raytrain.config.loading import read_settings
-from raytrain.config.plan import PlannedMember, plan_members
+from raytrain.config import Settings, load_settings
+from raytrain.config.loader import read_settings
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError
-from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_csv, write_json
+from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_json
 from raytrain.store import migrations
 from raytrain.store.migrations import FORMAT_VERSION
-from raytrain.store.records import MemberRecord, TrialRecord, to_json
-from raytrain.store.weights import read_weights, write_weights
+from raytrain.store.records import UnitRecord, to_json
+from raytrain.store.weights import damage_error, read_weights, write_weights
 
 logger = logging.getLogger(__name__)
 
-Record = TypeVar("Record", TrialRecord, MemberRecord)
-T = TypeVar("T")
+HELD_OUT = ("val", "test")
+RUNS_OWN_FOLDERS = ("_work", "figures", "records", "tables", "weights")
+
+_RECORDS = TypeAdapter(UnitRecord)
 
 
-def optional_tables(settings: Settings) -> dict[str, bool]:
-    """Whether a run has each. Where it does not, a file of that name is the user's own."""
-    return {"pooled.csv": settings.data.folds > 1, "calibration.csv": settings.calibration.is_wanted}
+def optional_tables(settings: Settings) -> set[str]:
+    """Those of `pooled.csv` and `calibration.csv` that a run has. Otherwise a file of that name is the user's own."""
+    is_had = {"pooled.csv": settings.data.folds > 1, "calibration.csv": settings.calibration.is_wanted}
+    return {name for name in is_had if is_had[name]}
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class RunInfo:
 
     format_version: int
     id: str
-    job: Job
+    job: str
     created: str
     command: str
     classes: list[str]
@@ -80,8 +83,8 @@ class RunInfo:
 
 class RunFolder:
     def __init__(self, path: UPath) -> None:
-        self.path = path
-        self.work = path / "_work"
+        self.path, self.work = path, path / "_work"
+        self._records: dict[str, UnitRecord] = {}
         self._whole_weights: set[str] = set()
 
     @classmethod
@@ -95,6 +98,14 @@ class RunFolder:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the path alone, and opens it with its own credentials."""
         return _reopen, (str(self.path),)
+
+    def reload(self) -> None:
+        """Forget what was read of the files that starting a command writes."""
+        for name in ("info", "settings", "images", "audit"):
+            vars(self).pop(name, None)
+
+    def holds_work(self) -> bool:
+        return self.exists() and (bool(self.finished()) or any((self.work / "checkpoints").glob("**/*.pt")))
 
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
@@ -117,16 +128,11 @@ class RunFolder:
         written = read_settings(self.path / "config.yaml")
         if self.info.format_version < 3:
             written = migrations.settings(written, self.images)
-        return load_settings(self.info.job, written)
+        return load_settings("grid" if "grid" in written else "ensemble", written)
 
     @property
     def num_folds(self) -> int:
         return self.settings.data.folds
-
-    @property
-    def members(self) -> Sequence[PlannedMember | GridMember]:
-        """Those that an ensemble should have, once for each fold."""
-        return self.info.from_grid.members if self.info.from_grid else plan_members(self.settings)
 
     @cached_property
     def images(self) -> pd.DataFrame:
@@ -147,62 +153,30 @@ class RunFolder:
         return images.assign(target=pd.Index(self.info.classes).get_indexer(images.label))
 
     def finished(self) -> set[str]:
-        """The ids of the units that have a record."""
+        """The ids of the records."""
         return {path.stem for path in list_files(self.path / "records") if path.suffix == ".json"}
 
-    def has_record(self, unit: str) -> bool:
-        return (self.path / "records" / f"{unit}.json").exists()
+    def has_record(self, name: str) -> bool:
+        return (self.path / "records" / f"{name}.json").exists()
 
-    def record(self, kind: type[Record], unit: str) -> Record:
-        record: Record = self._read(f"{unit}.json", _ADAPTERS[kind].validate_json)
-        return record
+    def record(self, name: str) -> UnitRecord:
+        def parse(content: bytes) -> UnitRecord:
+            return _RECORDS.validate_python(migrations.record(json.loads(content), name))
 
-    def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
-        path = self.path / "records" / name
-        try:
-            return parse(path.read_bytes())
-        except (FileNotFoundError, ValueError) as error:
-            raise InputError(
-                f"{path} is missing or damaged. Run the training command again, which trains it anew."
-            ) from error
+        if name not in self._records:  # a record never changes
+            self._records[name] = self._read(f"{name}.json", parse)
+        return self._records[name]
 
-    def damaged(self) -> set[str]:
-        """The finished units with a file that cannot be read. A grid's weights matter only once they have won."""
+    def records(self) -> dict[str, UnitRecord]:
+        return self.read_each(sorted(self.finished()), self.record)
 
-        def is_damaged(unit: str) -> bool:
-            try:
-                self.record(TrialRecord, unit) if self.info.job == "grid" else self.record(MemberRecord, unit)
-                self._outputs_table(unit)
-            except InputError:
-                return True
-            return self.info.job != "grid" and not self.has_weights(unit)
-
-        return {unit for unit, is_so in self.read_each(self.finished(), is_damaged).items() if is_so}
-
-    def has_weights(self, unit: str) -> bool:
-        if unit not in self._whole_weights:
-            with suppress(InputError):
-                read_weights(self.weights_path(unit))
-                self._whole_weights.add(unit)
-        return unit in self._whole_weights
-
-    def records(self, kind: type[Record]) -> dict[str, Record]:
-        return self.read_each(sorted(self.finished()), lambda unit: self.record(kind, unit))
-
-    def read_each(self, names: Iterable[str], read: Callable[[str], T]) -> dict[str, T]:
+    def read_each[T](self, names: Iterable[str], read: Callable[[str], T]) -> dict[str, T]:
         """Side by side in a bucket, where each request is slow."""
         with ThreadPoolExecutor(1 if is_local(self.path) else 16) as pool:
             return dict(pool.map(lambda name: (name, read(name)), names))
 
-    def forget(self, unit: str) -> None:
-        """Make a unit unfinished."""
-        logger.warning(f"The files of {unit} are missing or damaged, so it is made again.")
-        remove(self.path / "records" / f"{unit}.json")
-
-    def save_unit(
-        self, record: TrialRecord | MemberRecord, outputs: pd.DataFrame, weights: Mapping[str, Any] | None
-    ) -> None:
-        """The record goes last: a unit is finished once that exists, and is never written again."""
+    def save(self, record: UnitRecord, outputs: pd.DataFrame, weights: Mapping[str, Any] | None) -> None:
+        """The record goes last: it is finished once that exists, and is never written again."""
         path = self.path / "records" / f"{record.id}.json"
         if path.exists():
             return
@@ -211,31 +185,65 @@ class RunFolder:
         write_bytes(path.with_suffix(".parquet"), outputs.to_parquet(index=False, compression="zstd"))
         write_bytes(path, to_json(record))
 
-    def outputs(self, unit: str) -> dict[str, np.ndarray]:
-        """By split, images × outputs: a trial's probabilities, or a member's logits."""
-        by_split = self._outputs_table(unit).groupby("split")
-        return {str(split): rows.drop(columns=["split", "image"]).to_numpy() for split, rows in by_split}
+    def logits(self, name: str) -> dict[str, np.ndarray]:
+        """By split, images × outputs."""
+        by_split = self._outputs(name).groupby("split")
+        return {str(split): migrations.logits(rows.drop(columns=["split", "image"])) for split, rows in by_split}
 
-    def rows(self, unit: str, split: str) -> np.ndarray:
-        """Which of its fold's images `outputs` has of a split."""
-        table = self._outputs_table(unit)
+    def rows(self, name: str, split: str) -> np.ndarray:
+        """Which of its fold's images `logits` has of a split."""
+        table = self._outputs(name)
         return table.image[table.split == split].to_numpy()
 
-    def targets(self, unit: str, split: str) -> np.ndarray:
+    def targets(self, name: str, split: str) -> np.ndarray:
         """Their class numbers."""
-        return pd.Index(self.info.classes).get_indexer(self.images.label.iloc[self.rows(unit, split)])
+        return pd.Index(self.info.classes).get_indexer(self.images.label.iloc[self.rows(name, split)])
 
-    def _outputs_table(self, unit: str) -> pd.DataFrame:
-        return self._read(f"{unit}.parquet", lambda content: pd.read_parquet(io.BytesIO(content)))
+    def _outputs(self, name: str) -> pd.DataFrame:
+        return self._read(f"{name}.parquet", lambda content: pd.read_parquet(io.BytesIO(content)))
 
-    def write_tables(self, **tables: pd.DataFrame | None) -> None:
-        """Each as `NAME.csv`. None stands for one that this run does not have."""
-        for name, table in tables.items():
-            if table is not None:
-                write_csv(self.path / f"{name}.csv", table)
+    def _read[T](self, file: str, parse: Callable[[bytes], T]) -> T:
+        path = self.path / "records" / file
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError as error:
+            raise damage_error(path) from error
+        try:
+            return parse(content)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damage_error(path) from error
 
-    def weights_path(self, unit: str) -> UPath:
-        return self.path / "weights" / f"{unit}.safetensors"
+    def weights_path(self, name: str) -> UPath:
+        return self.path / "weights" / f"{name}.safetensors"
+
+    def check_weights(self, name: str) -> None:
+        if name not in self._whole_weights:
+            read_weights(self.weights_path(name))
+            self._whole_weights.add(name)
+
+    def has_weights(self, name: str) -> bool:
+        with suppress(InputError):
+            self.check_weights(name)
+        return name in self._whole_weights
+
+    def damaged(self) -> set[str]:
+        """The records with a file that cannot be read. Only members count their weights: a trial may have lost."""
+
+        def is_damaged(name: str) -> bool:
+            with suppress(InputError):
+                self._outputs(name)
+                return bool(self.record(name).label) and not self.has_weights(name)
+            return True
+
+        return {name for name, is_so in self.read_each(self.finished(), is_damaged).items() if is_so}
+
+    def forget(self, name: str) -> None:
+        """Remove what is left of a damaged result, the record first."""
+        logger.warning(f"The files of {name} are missing or damaged, so it is made again.")
+        self._records.pop(name, None)
+        self._whole_weights.discard(name)
+        for file in (f"records/{name}.json", f"records/{name}.parquet", f"weights/{name}.safetensors"):
+            remove(self.path / file)
 
     def drop_checkpoints(self) -> None:
         """Workers delete their own as they finish, unless they are killed at that moment."""
@@ -253,18 +261,16 @@ class RunFolder:
             remove(self.path / "failures.json")
 
 
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (TrialRecord, MemberRecord)}
-
-
 def _reopen(place: str) -> RunFolder:
     return RunFolder(locate(place))
 
 
 def outputs_table(
-    outputs: Mapping[str, np.ndarray], rows: Mapping[str, np.ndarray], columns: list[str]
+    logits: Mapping[str, np.ndarray], rows: Mapping[str, np.ndarray], classes: Sequence[str]
 ) -> pd.DataFrame:
-    """Outputs by split as one table, in which `image` counts a fold's rows of `splits.csv` from 0."""
+    """Logits by split as one table, in which `image` counts a fold's rows of `splits.csv` from 0."""
+    names = [f"logit_{name}" for name in classes[-logits["test"].shape[1] :]]  # of two, only the second may have one
     return pd.concat(
-        pd.DataFrame(values, columns=columns).assign(split=split, image=rows[split].astype(np.int32))
-        for split, values in outputs.items()
+        pd.DataFrame(values, columns=names).assign(split=split, image=rows[split].astype(np.int32))
+        for split, values in logits.items()
     )

@@ -1,70 +1,80 @@
-"""What is kept of a finished unit."""
+"""What is kept of each trained network."""
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from raytrain.config.fields import parse_rule
-from raytrain.config.plan import member_id, unit_id
 from raytrain.stopping import Epoch, Rule
 from raytrain.stopping.health import Status
-from raytrain.training.recipes import Cell
+from raytrain.training.recipes import Cell, TrainedOn
 
 
-@dataclass(frozen=True)
-class TrialRecord:
-    """A cell under a rule."""
+@dataclass(frozen=True, kw_only=True)
+class UnitRecord:
+    """One result of a unit: a member has one, and a trial has one for each of its rules.
 
-    cell: Cell
-    rule_settings: dict[str, Any]
-    status: Status
-    stop_reason: str
-    selected_epoch: int
-    images_seen: int
-    device: str
-    precision: str
-    threads: int
-    scores: dict[str, float]
-    """Such as `val_accuracy` and `test_auc`. One that is undefined is absent."""
-    history: list[Epoch]
+    Until it is finished it holds only its plan, and is not stored.
+    """
+
+    id: str
+    unit: str
+    label: str = ""
+    """A member's name. A trial's depends on which other rules the grid has, so it is not stored."""
+    kind: Literal["scratch", "member"]
+    architecture: str
+    fold: int = 0
+    seed: int = 0
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """The settings that are its own, as in a settings file, with `name` and `stopper`."""
+    trained_on: TrainedOn = "train"
+
+    status: Status | Literal["failed", "unfinished"] = "unfinished"
+    stop_reason: str | None = None
+    histories: dict[int, list[Epoch]] = field(default_factory=dict)
+    """By stage. Training from scratch counts as stage 2, which trains all layers."""
+    selected_stage: int | None = None
+    selected_epoch: int | None = None
     averaged: bool = False
     """Whether the weights are the running mean up to the selected epoch."""
-
-    @cached_property
-    def rule(self) -> Rule:
-        return parse_rule(self.rule_settings)
-
-    @cached_property
-    def id(self) -> str:
-        return unit_id(self.cell, self.rule)
-
-
-@dataclass(frozen=True)
-class MemberRecord:
-    label: str
-    architecture: str
-    recipe: dict[str, Any]
-    """As in a settings file, with `name`."""
-    seed: int
-    stop_reason: str
-    selected_stage: int
-    selected_epoch: int
-    device: str
-    precision: str
-    workers: int
-    histories: dict[int, list[Epoch]]
-    """By stage."""
-    fold: int = 0
+    images_seen: int | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    """Such as `val_accuracy` and `test_auc`. One that is undefined is absent."""
+    device: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    workers: int | None = None
     pretrained_digest: str = ""
     """SHA-256 of the file of pretrained weights."""
-    grid_unit: str = ""
-    """The record that it was made from, if a grid trained it. All its epochs count as stage 2."""
+
+    @cached_property
+    def rule(self) -> Rule | None:
+        return parse_rule(self.recipe["stopper"]) if self.recipe.get("stopper") else None
 
     @property
-    def id(self) -> str:
-        return self.grid_unit or member_id(self.label, self.fold)
+    def key(self) -> tuple[str, Rule | None]:
+        """What a plan and a stored record have in common, whichever version of raytrain chose the `id`."""
+        return self.unit, self.rule
+
+    @property
+    def cell(self) -> Cell:
+        """A trial's."""
+        place = self.architecture, self.recipe["learning_rate"], self.recipe["repeat"]
+        return Cell(*place, self.seed, self.trained_on, self.fold)
+
+    @property
+    def history(self) -> list[Epoch]:
+        return self.histories.get(2, [])
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in ("failed", "unfinished")
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for history in self.histories.values() for epoch in history)
 
 
 def to_json(record: Any) -> bytes:

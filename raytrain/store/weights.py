@@ -27,7 +27,11 @@ def read_weights(path: UPath) -> bytes:
         expected = header.get("__metadata__", {}).get("crc32")
         if expected == checksum or (expected is None and safetensors.deserialize(content)):
             return content
-    raise InputError(f"{path} is missing or damaged. Run the training command again, which trains it anew.")
+    raise damage_error(path)
+
+
+def damage_error(path: UPath) -> InputError:
+    return InputError(f"{path} is missing or damaged. Run the training command again, which trains it anew.")
 
 
 def _header_and_checksum(content: bytes) -> tuple[dict[str, Any], str]:

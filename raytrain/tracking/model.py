@@ -20,16 +20,8 @@ from raytrain.store.catalog import Catalog
 
 REQUIREMENTS = (
     *("mlflow", "torch", "torchvision", "timm", "safetensors", "numpy", "pandas", "pillow", "pydantic", "pyyaml"),
-    *(
-        "rich",
-        "fsspec",
-        "universal-pathlib",
-        "platformdirs",
-        "filelock",
-        "tifffile",
-        "imagecodecs",
-        "charset-normalizer",
-    ),
+    *("rich", "fsspec", "universal-pathlib", "platformdirs", "filelock", "tifffile", "imagecodecs"),
+    "charset-normalizer",
 )
 
 

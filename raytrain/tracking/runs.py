@@ -10,24 +10,20 @@ from typing import Any
 import pandas as pd
 
 from raytrain.config.changes import flatten, identity
-from raytrain.config.plan import PlannedMember, in_fold, member_id, rule_labels, trial_id, unit_id
+from raytrain.results.ensemble import EnsembleResult
+from raytrain.results.grid import GridResult
+from raytrain.results.result import Result
 from raytrain.stopping import Epoch, Rule
 from raytrain.store import RunFolder
-from raytrain.store.ensemble_results import EnsembleResult
-from raytrain.store.folder import optional_tables
-from raytrain.store.grid_results import GridResult, grid_units
-from raytrain.store.records import MemberRecord, TrialRecord
-from raytrain.training.recipes import Cell
+from raytrain.store.names import in_fold, member_id, rule_labels, short_digest
+from raytrain.store.records import UnitRecord
 
 PARENT = "parent"
 CURVES = (
     *("train_loss", "train_accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy", "val_auc"),
     *("entropy", "churn"),
 )
-SHARED_FILES = {
-    "grid": ("trials.csv", "epochs.csv", "comparison.csv", "pooled.csv", "calibration.csv", "report.html"),
-    "ensemble": ("members.csv", "epochs.csv", "metrics.csv", "pooled.csv", "calibration.csv", "report.html"),
-}
+OPTIONAL_FILES = {"pooled.csv", "calibration.csv", "report.html"}
 OUTCOME_TAGS = ("status", "stop_reason", "averaged", "device", "precision")
 STATUSES = {"ok": "FINISHED", "collapsed": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
 
@@ -63,102 +59,73 @@ class MirroredRun:
 def parent_run(folder: RunFolder) -> MirroredRun:
     info = folder.info
     tags = {"job": info.job, "data_fingerprint": info.data_fingerprint, "classes": ", ".join(info.classes)}
-    params = identity(folder.settings, info.job, from_grid=info.from_grid is not None)
+    params = identity(folder.settings, from_grid=info.from_grid is not None)
     return MirroredRun(PARENT, folder.path.name, params=params, tags=tags)
 
 
-def _ended_parent(folder: RunFolder, statuses: Sequence[str]) -> MirroredRun:
+def _ended_parent(folder: RunFolder, result: Result) -> MirroredRun:
+    statuses = {record.status for record in result.records}
     status = "FAILED" if "failed" in statuses else "KILLED" if "unfinished" in statuses else "FINISHED"
-    is_own = optional_tables(folder.settings)
-    paths = [folder.path / name for name in SHARED_FILES[folder.info.job] if is_own.get(name, True)]
-    files = {path.name: path.read_bytes() for path in paths if path.exists()}
-    return replace(parent_run(folder), status=status, files=files)
+    paths = [folder.path / name for name in [*result.table_files, "report.html"] if name != "predictions.csv"]
+    return replace(
+        parent_run(folder), status=status, files={path.name: path.read_bytes() for path in paths if path.exists()}
+    )
 
 
-def trial_run(cell: Cell, rule: Rule, label: str, history: Sequence[Epoch] = ()) -> MirroredRun:
-    params = vars(cell) | {"trial_id": trial_id(cell), "stopper": rule.name}
-    params |= {f"stopper.{name}": value for name, value in rule.settings.items() if name != "rule"}
+def trial_run(record: UnitRecord, labels: Mapping[Rule | None, str]) -> MirroredRun:
+    rule = dict(record.rule.settings if record.rule else {})
+    params = (
+        vars(record.cell) | {"trial_id": record.unit, "stopper": rule.pop("rule")} | dict(flatten({"stopper": rule}))
+    )
     tags = {"seed": params.pop("seed")}  # as a parameter, it would push the rule off the UI's parallel coordinates
-    return MirroredRun(unit_id(cell, rule), f"{trial_id(cell)} {label}", params=params, tags=tags, curves=history)
-
-
-def finished_trial_run(record: TrialRecord, label: str) -> MirroredRun:
-    run = trial_run(record.cell, record.rule, label, record.history)
-    return replace(
-        run,
-        status=STATUSES[record.status],
-        tags={**run.tags, **{name: getattr(record, name) for name in OUTCOME_TAGS}},
-        metrics=_final(record.scores)
-        | {
-            "epochs": record.history[-1].epoch,
-            "selected_epoch": record.selected_epoch,
-            "images_seen": record.images_seen,
-            "seconds": sum(epoch.seconds for epoch in record.history),
-        },
+    run = MirroredRun(
+        record.id, f"{record.unit} {labels[record.rule]}", params=params, tags=tags, curves=record.history
+    )
+    return _with_outcome(
+        run, record, {**record.scores, "epochs": len(record.history) - 1, "images_seen": record.images_seen or 0}
     )
 
 
-def grid_runs(folder: RunFolder, result: GridResult) -> Iterator[MirroredRun]:
-    records, failures = result.records, folder.failures()
-    units = grid_units(folder, records)
-    labels = rule_labels(rule for _, rule in units)
-    parent = _ended_parent(folder, list(result.trials.status))
-    yield replace(parent, tags={**parent.tags, "best_model": result.best or ""})
-    for cell, rule in units:
-        if record := records.get(unit_id(cell, rule)):
-            yield finished_trial_run(record, labels[rule])
-        elif failure := failures.get(trial_id(cell)):
-            yield _failed(trial_run(cell, rule, labels[rule]), failure)
-
-
-def member_run(
-    label: str, fold: int, recipe: Mapping[str, Any], histories: Mapping[int, Sequence[Epoch]]
-) -> MirroredRun:
+def member_run(record: UnitRecord, num_folds: int, scores: Mapping[str, float] | None = None) -> MirroredRun:
     """Its steps count on through both stages."""
-    epochs = [epoch for history in histories.values() for epoch in history[1:]]
+    epochs = [epoch for history in record.histories.values() for epoch in history[1:]]
     curves = [replace(epoch, epoch=step) for step, epoch in enumerate(epochs, start=1)]
-    settings = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:8]
-    params = {"model": label, "fold": fold, "kind": "member"} | dict(flatten(recipe))
-    name = in_fold(label, fold, num_folds=fold + 1)  # fold 0 is named in full by callers that know of others
-    return MirroredRun(f"{member_id(label, fold)}-{settings}", name, params=params, curves=curves)
+    key = f"{member_id(record.label, record.fold)}-{short_digest(json.dumps(record.recipe, sort_keys=True), 8)}"
+    params = {"model": record.label, "fold": record.fold, "kind": "member"} | dict(flatten(record.recipe))
+    run = MirroredRun(key, in_fold(record.label, record.fold, num_folds), params=params, curves=curves)
+    return _with_outcome(run, record, scores or {})
 
 
-def running_member_run(member: PlannedMember, histories: Mapping[int, Sequence[Epoch]]) -> MirroredRun:
-    return replace(member_run(member.label, member.fold, member.written(), histories), name=member.title)
+def _with_outcome(run: MirroredRun, record: UnitRecord, scores: Mapping[str, float]) -> MirroredRun:
+    if record.status == "unfinished":
+        return run
+    tags = {**run.tags, **{name: value for name in OUTCOME_TAGS if (value := getattr(record, name)) is not None}}
+    metrics = _final(scores) | {"selected_epoch": record.selected_epoch or 0, "seconds": record.seconds}
+    return replace(run, status=STATUSES[record.status], tags=tags, metrics=metrics if record.is_finished else {})
 
 
-def finished_member_run(record: MemberRecord, scores: Mapping[str, float] | None = None) -> MirroredRun:
-    run = member_run(record.label, record.fold, record.recipe, record.histories)
-    return replace(
-        run,
-        status="FINISHED",
-        tags={"status": "ok"} | {name: getattr(record, name) for name in ("stop_reason", "device", "precision")},
-        metrics=_final(scores or {})
-        | {"selected_epoch": record.selected_epoch, "seconds": sum(epoch.seconds for epoch in run.curves)},
-    )
+def grid_runs(folder: RunFolder, result: GridResult) -> list[MirroredRun]:
+    parent, labels = _ended_parent(folder, result), rule_labels(record.rule for record in result.records)
+    trials = [trial_run(record, labels) for record in result.records if record.status != "unfinished"]
+    return [replace(parent, tags={**parent.tags, "best_model": result.best or ""}), *trials]
 
 
-def ensemble_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[MirroredRun]:
-    parent, children = _ended_parent(folder, list(result.members.status)), list(_model_runs(folder, result))
+def ensemble_runs(folder: RunFolder, result: EnsembleResult) -> list[MirroredRun]:
+    parent, children = _ended_parent(folder, result), list(_model_runs(folder, result))
     if best := result.recommended:
         tags = {**parent.tags, "recommended_model": best}
         model = best if folder.settings.tracking.log_model else None
         parent = replace(parent, tags=tags, metrics=_final(_by_split(result.pooled, best)), model=model)
-    yield replace(parent, children=frozenset(child.key for child in children))
-    yield from children
+    return [replace(parent, children=frozenset(child.key for child in children)), *children]
 
 
 def _model_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[MirroredRun]:
     def scores_in(fold: int, model: str) -> dict[str, float]:
         return _by_split(result.metrics[result.metrics.fold == fold].drop(columns="fold"), model)
 
-    failures = folder.failures()
-    for member in folder.members:
-        if record := result.records.get(member.id):
-            run = finished_member_run(record, scores_in(member.fold, member.label))
-            yield replace(run, name=in_fold(member.label, member.fold, folder.num_folds))
-        elif isinstance(member, PlannedMember) and member.id in failures:
-            yield _failed(running_member_run(member, {}), failures[member.id])
+    for record in result.records:
+        if record.status != "unfinished":
+            yield member_run(record, folder.num_folds, scores_in(record.fold, record.label))
     for fold, combination in result.combinations.items():
         for name, combiner in combination.combiners.items():
             params = {"model": name, "fold": fold, "kind": "combiner"}
@@ -170,10 +137,6 @@ def _model_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[MirroredR
 def _by_split(scores: pd.DataFrame, model: str) -> dict[str, float]:
     own = scores[scores.model == model].drop(columns="model").set_index("split")
     return {f"{split}_{name}": value for split, row in own.iterrows() for name, value in row.items()}
-
-
-def _failed(run: MirroredRun, failure: str) -> MirroredRun:
-    return replace(run, status="FAILED", tags={**run.tags, "status": "failed", "stop_reason": failure})
 
 
 def _final(scores: Mapping[str, float]) -> dict[str, float]:

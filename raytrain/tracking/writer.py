@@ -15,7 +15,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from raytrain.store import RunFolder
 from raytrain.tracking.destination import Destination
-from raytrain.tracking.runs import CURVES, PARENT, SHARED_FILES, MirroredRun
+from raytrain.tracking.runs import CURVES, OPTIONAL_FILES, PARENT, MirroredRun
 
 FOLDER_TAG, KEY_TAG, VERSION_TAG = "raytrain.folder_id", "raytrain.key", "raytrain.version"
 FILES_TAG = "raytrain.files_version"
@@ -99,7 +99,7 @@ class Writer:
 
                 save_model(self.folder, run.model, Path(scratch, "model"))
                 self.client.log_artifacts(stored.id, f"{scratch}/model", "model")
-        self._delete_files(stored, set(SHARED_FILES[self.folder.info.job]) - set(run.files))
+        self._delete_files(stored, OPTIONAL_FILES - set(run.files))
         self.client.set_tag(stored.id, FILES_TAG, version)
         stored.files_version = version
 

@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+
+if TYPE_CHECKING:
+    from raytrain.data import Dataset
 
 RESIDENT_SHARE_OF_GPU = 0.1
 
@@ -53,6 +57,15 @@ class Splits:
     rows: Mapping[str, np.ndarray]
     targets: np.ndarray
     num_classes: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, fold: int) -> Splits:
+        rows = {split: dataset.rows(split, fold=fold) for split in ("train", "val", "test")}
+        return cls(rows, dataset.targets(), len(dataset.classes))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {split: len(rows) for split, rows in self.rows.items()}
 
     def examples(self, split: str, pixels: Path, device: torch.device) -> Examples:
         """`split` may join several, as `train+val` does."""

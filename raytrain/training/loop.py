@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from raytrain.evaluation.scores import Predictions, score
 from raytrain.models.layers import class_logits, probabilities
+from raytrain.statistics.scores import Predictions, score
+from raytrain.training.cuda_graphs import GraphedStep, can_use_graphs
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.recipes import Recipe, derive_seed
-from raytrain.training.replay import Replay, is_replayable
-from raytrain.training.team import SOLO, Team
+from raytrain.training.worker_group import SOLO, WorkerGroup
 
 CPU_INFERENCE_BATCH = 32
 GPU_INFERENCE_PIXELS = 512 * 100 * 100
@@ -30,11 +30,11 @@ class Learner:
         recipe: Recipe,
         class_counts: torch.Tensor,
         hardware: Hardware,
-        team: Team = SOLO,
+        group: WorkerGroup = SOLO,
         layers: Mapping[float, Iterable[nn.Parameter]] | None = None,
     ) -> None:
-        self.model, self.hardware, self.team, self.batch_size = model, hardware, team, recipe.batch_size
-        self.replica, self.max_gradient_norm = team.wrap(model), recipe.max_gradient_norm
+        self.model, self.hardware, self.group, self.batch_size = model, hardware, group, recipe.batch_size
+        self.replica, self.max_gradient_norm = group.wrap(model), recipe.max_gradient_norm
         layers = layers or {1.0: model.parameters()}
         self.optimizer = _optimizer([{"params": own} for own in layers.values()], recipe, hardware)
         # A CUDA graph reads the rates from the device, so one recording serves a whole schedule.
@@ -46,8 +46,8 @@ class Learner:
         self.class_weights = counts.mean() / counts if recipe.class_weights == "balanced" else torch.ones_like(counts)
         prior = counts * self.class_weights / (counts * self.class_weights).sum()
         self.prior_loss = float(torch.special.entr(prior.cpu()).sum())
-        self.is_replayed = hardware.device.type == "cuda" and team.size == 1 and is_replayable(model)
-        self._replay: Replay | None = None
+        self.uses_graphs = hardware.device.type == "cuda" and group.size == 1 and can_use_graphs(model)
+        self._graphed_step: GraphedStep | None = None
         self._totals = torch.zeros(2, dtype=torch.float64, device=hardware.device)
 
     def train_epoch(
@@ -57,23 +57,23 @@ class Learner:
 
         `warmup` gives the share of the rate for a step, from the share of the epoch that the step completes.
         """
-        if self.is_replayed and not self._replay:
-            self._replay = Replay()
+        if self.uses_graphs and not self._graphed_step:
+            self._graphed_step = GraphedStep()
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group.update(lr=rate, capturable=self.is_replayed)
-        torch.manual_seed(derive_seed(seed, self.team.rank))
+            group.update(lr=rate, capturable=self.uses_graphs)
+        torch.manual_seed(derive_seed(seed, self.group.rank))
         self.replica.train()
         self._totals.zero_()
-        steps = batches(examples.shuffled(seed), self.batch_size, smallest=2 * self.team.size)
+        steps = batches(examples.shuffled(seed), self.batch_size, smallest=2 * self.group.size)
         for step, batch in enumerate(steps, start=1):
             torch.mul(self._rate_shares, learning_rate * warmup(step / len(steps)), out=self._rates)
-            arguments = examples.fetch(self.team.share_of(batch)), examples.targets[batch]
-            if self._replay:
-                self._replay(self._step, *arguments)
+            arguments = examples.fetch(self.group.share_of(batch)), examples.targets[batch]
+            if self._graphed_step:
+                self._graphed_step(self._step, *arguments)
             else:
                 self._step(*arguments)
-        self.team.agree_on_buffers(self.model)
-        total_loss, hits = torch.stack(self.team.gather(self._totals.cpu())).sum(dim=0).tolist()
+        self.group.agree_on_buffers(self.model)
+        total_loss, hits = torch.stack(self.group.gather(self._totals.cpu())).sum(dim=0).tolist()
         loss = total_loss / float(self.class_weights[examples.targets].sum())
         return {
             "train_loss": loss,
@@ -84,12 +84,12 @@ class Learner:
 
     def _step(self, inputs: torch.Tensor, batch_targets: torch.Tensor) -> None:
         """`inputs` are this worker's share of the batch."""
-        targets = self.team.share_of(batch_targets)
+        targets = self.group.share_of(batch_targets)
         with self.hardware.computing():
             logits = class_logits(self.replica(inputs))
         loss = cross_entropy(logits, targets, self.class_weights, reduction="sum")
         # DDP averages the workers' gradients; this makes that the mean over the whole batch, however it was cut.
-        share = self.team.size / self.class_weights[batch_targets].sum()
+        share = self.group.size / self.class_weights[batch_targets].sum()
         self.scaler.scale(loss * share).backward()
         if self.max_gradient_norm:
             self.scaler.unscale_(self.optimizer)
@@ -101,7 +101,7 @@ class Learner:
 
     def validate(self, model: nn.Module, examples: Examples) -> dict[str, float]:
         """The `val_` signals of `model`, under this learner's loss."""
-        logits = compute_outputs(model, examples, self.hardware, self.team)
+        logits = compute_outputs(model, examples, self.hardware, self.group)
         scores = score(examples.targets.cpu().numpy(), Predictions.most_likely(probabilities(logits).numpy()))
         loss = self.loss(logits, examples)
         return {"val_loss": loss} | {f"val_{name}": scores[name] for name in ("accuracy", "balanced_accuracy", "auc")}
@@ -113,7 +113,7 @@ class Learner:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._replay = None
+        self._graphed_step = None
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:  # empty unless the machine that saved it trained in fp16
             self.scaler.load_state_dict(state["scaler"])
@@ -126,16 +126,18 @@ def batches(positions: torch.Tensor, batch_size: int, smallest: int) -> list[tor
 
 
 @torch.no_grad()
-def compute_outputs(model: nn.Module, examples: Examples, hardware: Hardware, team: Team = SOLO) -> torch.Tensor:
+def compute_outputs(
+    model: nn.Module, examples: Examples, hardware: Hardware, group: WorkerGroup = SOLO
+) -> torch.Tensor:
     """`model`'s output for each example, once each and in order, on the CPU."""
     model.eval()
     outputs = []
-    for batch in team.share_of(examples.positions()).split(_inference_batch(examples)):
+    for batch in group.share_of(examples.positions()).split(_inference_batch(examples)):
         if len(batch):
             inputs = examples.fetch(batch)
             with hardware.computing():
                 outputs.append(model(inputs).float())
-    return torch.cat([part for parts in team.gather([output.cpu() for output in outputs]) for part in parts])
+    return torch.cat([part for parts in group.gather([output.cpu() for output in outputs]) for part in parts])
 
 
 def _inference_batch(examples: Examples) -> int:

@@ -14,6 +14,13 @@ TrainedOn = Literal["train", "train+val"]
 USUAL_FINETUNING = {"BatchNorm": (3e-4, 1.0), "LayerNorm": (5e-5, 0.75), "other backbones": (1e-4, 1.0)}
 """The learning rate and the layer decay of stage 2, by the backbone's normalisation. Transformers and ConvNeXt have
 LayerNorm, and the rate that suits a ResNet undoes their pretraining."""
+WATCHED_IMAGES = 128
+"""The training images on which averaged weights are watched."""
+
+
+def cropping_size(image_size: int) -> int:
+    """The size that a member's training views are cut from: 256 for 224."""
+    return round(image_size * 8 / 7)
 
 
 def derive_seed(*parts: object) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from raytrain.evaluation.scores import SelectionMetric
+from raytrain.statistics.scores import SelectionMetric
 from raytrain.stopping import Epoch, History
 
 PLATEAU_EPOCHS = 10

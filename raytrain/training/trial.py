@@ -1,10 +1,10 @@
 """One network trained from scratch, and watched by the rules that share it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -14,35 +14,20 @@ import torch
 
 from raytrain.errors import InputError
 from raytrain.models.architectures import Shape
-from raytrain.models.layers import probabilities
+from raytrain.models.layers import log_probabilities, probabilities
 from raytrain.models.scratch import build_network
-from raytrain.stopping import Epoch, History, Rule
-from raytrain.stopping.health import Status, at_chance, cause_of_death, status_of
+from raytrain.stopping import Epoch, Rule
+from raytrain.stopping.health import at_chance, cause_of_death, status_of
 from raytrain.stopping.weight_entropy import WeightEntropy
-from raytrain.training.averaging import Average
 from raytrain.training.batchnorm import recompute_statistics
 from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, Weights, compute_outputs, snapshot
+from raytrain.training.outcome import Outcome
 from raytrain.training.recipes import Cell, TrialRecipe, derive_seed
+from raytrain.training.weight_average import Average
 
 PROBE_IMAGES = 32
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A rule's result, frozen when it fires."""
-
-    rule: Rule
-    status: Status
-    stop_reason: str
-    selected_epoch: int
-    history: History
-    logits: dict[str, np.ndarray]
-    """By split."""
-    weights: Weights
-    is_average: bool
-    """Whether they are the running mean up to the selected epoch."""
 
 
 class Trial:
@@ -54,7 +39,7 @@ class Trial:
         splits: Splits,
         pixels: Path,
         hardware: Hardware,
-        finished: Sequence[Rule] = (),
+        finished: Collection[Rule | None] = (),
     ) -> None:
         """Those of `rules` that are `finished` get their signals, and no outcome."""
         self.cell, self.recipe, self.hardware = cell, recipe, hardware
@@ -74,6 +59,7 @@ class Trial:
             self.entropy = WeightEntropy(self.model)
 
         self.history = [Epoch(0, entropy=self.entropy.initial if self.entropy else nan)]
+        self.histories = {2: self.history}
         self.rules, self.watching = list(rules), [rule for rule in rules if rule not in finished]
         self.average = None
         if self._needs_average():
@@ -89,7 +75,6 @@ class Trial:
         )
 
     def train_epoch(self) -> list[Outcome]:
-        """Train and measure one more epoch. Returns the results of the rules that it ends."""
         started, epoch = time.perf_counter(), len(self.history)
         signals = self.learner.train_epoch(self.train, self.cell.learning_rate, derive_seed(self.cell.seed, epoch))
         self.copy.load_state_dict(self.model.state_dict())
@@ -128,15 +113,24 @@ class Trial:
         if average:
             self.copy.load_state_dict(weights := average)
         logits = {
-            split: compute_outputs(self.copy, examples, self.hardware.exact).numpy()
+            split: log_probabilities(compute_outputs(self.copy, examples, self.hardware.exact)).numpy()
             for split, examples in self.held_out.items()
         }
         death = cause_of_death(self.history)
         status = death or status_of(self.history, selected)
         if status == "ok" and not self._has_finite_weights():
             status = "diverged"
-        reason = death or (rule.name if rule.stop_epoch(self.history) else "max_epochs")
-        return Outcome(rule, status, reason, selected, tuple(self.history), logits, weights, bool(average))
+        return Outcome(
+            rule=rule,
+            status=status,
+            stop_reason=death or (rule.name if rule.stop_epoch(self.history) else "max_epochs"),
+            histories={2: list(self.history)},
+            selected_epoch=selected,
+            averaged=bool(average),
+            images_seen=self.history[-1].epoch * len(self.train),
+            logits=logits,
+            weights=weights,
+        )
 
     def _better_average(self) -> Weights | None:
         """The mean wins where the weights jitter around a minimum, and loses where it lags behind their progress."""
@@ -150,7 +144,6 @@ class Trial:
         return all(tensor.isfinite().all() for tensor in self.copy.state_dict().values())
 
     def state_dict(self) -> dict[str, Any]:
-        """All that is needed to go on. There is no random state: each epoch is seeded from the cell."""
         return {
             "model": self.model.state_dict(),
             "learner": self.learner.state_dict(),
@@ -165,7 +158,7 @@ class Trial:
         if all(rule.describe() in state["watching"] for rule in self.watching):
             self.model.load_state_dict(state["model"])
             self.learner.load_state_dict(state["learner"])
-            self.history = [Epoch(**epoch) for epoch in state["history"]]
+            self.history[:] = [Epoch(**epoch) for epoch in state["history"]]
             self.selected = state["selected"]
             if self.average and state.get("average"):
                 self.average.load_state_dict(state["average"])

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from ray._private.runtime_env.packaging import create_package
 
-from raytrain.data import walking
+from raytrain.data.sources import image_files
 from tests.cluster_files.reading import ROOT, make_files, package_files
 
 
@@ -25,7 +25,7 @@ def upload(tmp_path):
 
 
 def test_no_image_that_raytrain_recognises_is_sent_in_either_case(upload):
-    suffixes = f"{walking._READABLE}|{walking._UNSUPPORTED}".replace("\\", "").split("|")
+    suffixes = f"{image_files._READABLE}|{image_files._UNSUPPORTED}".replace("\\", "").split("|")
     images = [f"scans/normal/eye.{suffix}" for suffix in suffixes]
     images += [f"scans/drusen/eye.{suffix.upper()}" for suffix in suffixes if suffix != "nii.gz"]
     assert upload([*images, "grid.yaml"]) == {"grid.yaml"}

@@ -4,7 +4,7 @@ from scipy.special import expit, logit, softmax
 
 from raytrain.combining import HardVote, SoftVote, Stack, progressive_validation
 from raytrain.training.recipes import Recipe
-from raytrain.training.stacking import fit_stack
+from raytrain.training.stack import fit_stack
 
 
 def binary(**chances):

@@ -3,11 +3,12 @@ from pathlib import Path
 import pytest
 
 from raytrain.config import load_settings
-from raytrain.config.loading import parse_assignments
-from raytrain.config.plan import plan_members, plan_trials, rule_labels, slug
+from raytrain.config.loader import parse_assignments
 from raytrain.config.reference import page
 from raytrain.errors import InputError
 from raytrain.stopping import Entropy, Fixed, Patience
+from raytrain.store.names import rule_labels, slug
+from raytrain.units import plan_members, plan_trials
 
 ROOT = Path(__file__).parents[2]
 
@@ -90,7 +91,7 @@ def test_a_malformed_file_is_refused_with_the_cause(tmp_path, text, message):
 def test_every_experiment_loads_and_survives_being_written(path):
     job = "grid" if "\ngrid:" in path.read_text(encoding="utf-8") else "ensemble"
     settings = load_settings(job, path)
-    assert load_settings(job, settings.written(job)) == settings
+    assert load_settings(job, settings.written()) == settings
 
 
 def test_the_papers_grid_has_720_trials_and_the_default_one_shares_360():
@@ -133,7 +134,7 @@ def test_a_members_own_settings_go_over_the_shared_ones():
     own = {"name": "resnet18", "alias": "b", "head_epochs": "2", "augmentation": {"vertical_flip": "true"}}
     ensemble = {"members": ["resnet18", own], "augmentation": {"horizontal_flip": False}, "stopper": "entropy"}
     settings = load_settings("ensemble", {"ensemble": ensemble})
-    first, second = (member.recipe for member in plan_members(load_settings("ensemble", settings.written("ensemble"))))
+    first, second = (member.recipe for member in plan_members(load_settings("ensemble", settings.written())))
     assert (first.head_epochs, second.head_epochs, second.stopper) == (30, 2, Entropy())
     assert (second.augmentation.horizontal_flip, second.augmentation.vertical_flip) == (False, True)
 

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from raytrain.data import DataOptions, Dataset, Preprocessing, load_dataset
-from raytrain.data.intensity import DECODER
+from raytrain.data.pixels.intensity import DECODER
 
 GREY, COLOUR = (Preprocessing(16, channels, shared_range=True, decoder=DECODER) for channels in (1, 3))
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)

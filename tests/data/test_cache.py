@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raytrain.data import DataOptions, cache, find_images, load_dataset, read_image
+from raytrain.data import DataOptions, find_images, load_dataset, read_image
+from raytrain.data.pixels import cache
 from raytrain.errors import InputError
 from tests.data.samples import classes, column, load, make, noise, save
 

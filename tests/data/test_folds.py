@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raytrain.data import DataOptions
-from raytrain.data.leakage import find_ties
 from raytrain.data.notes import Notes
-from raytrain.data.splitting import Splitter
+from raytrain.data.split.leakage import find_links
+from raytrain.data.split.splitter import Splitter
 from raytrain.errors import InputError
 from tests.data.samples import classes, load, make, said, sizes
 
@@ -22,7 +22,7 @@ def patients(each=12, images=2, names=("ill", "well")):
 def test_each_image_is_tested_once_and_no_patient_is_on_two_sides(images_per_patient, folds, seed):
     who = np.repeat(np.arange(len(images_per_patient)), images_per_patient)
     table = pd.DataFrame({"label": (who % 2).astype(str), "group": who.astype(str), "split": "", "digest": ""})
-    splitter = Splitter(table, find_ties(table, np.zeros((0, 2), int)), DataOptions(folds=folds), seed, Notes())
+    splitter = Splitter(table, find_links(table, np.zeros((0, 2), int)), DataOptions(folds=folds), seed, Notes())
     sides = pd.DataFrame([split.sides for split in splitter.split()]).T
     assert not splitter.problems
     assert ((sides == "test").sum(axis=1) == 1).all()
@@ -66,7 +66,7 @@ def test_a_blank_slice_in_every_series_is_tested_once_and_never_trained_on(tmp_p
     blanks = dataset.table[dataset.table.path.str.endswith("blank.png")]
     assert blanks.split.value_counts().to_dict() == {"excluded": 48, "test": 24}
     assert set(blanks.reason) == {"", "leakage: identical to a test image"}
-    assert "dropped 25 training or validation images tied to a held-out set in some fold" in said(dataset)
+    assert "dropped 25 training or validation images linked to a held-out set in some fold" in said(dataset)
     with pytest.raises(InputError, match="Leakage: found 25"):
         load(tmp_path, folds=3, leakage="error")
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from raytrain.config import load_settings
-from raytrain.config.loading import parse_assignments
+from raytrain.config.loader import parse_assignments
 from raytrain.data import DataOptions, load_dataset, read_image
 from raytrain.errors import InputError
 from tests.data.samples import dicom, encoded, load, noise, said, save, tiff

@@ -122,7 +122,7 @@ def test_unusable_folders_are_refused_with_the_cause(tmp_path, paths, message):
     ],
 )
 def test_what_the_listing_shows_is_refused_before_any_image_is_decoded(tmp_path, monkeypatch, paths, options, message):
-    monkeypatch.setattr("raytrain.data.cache.decode", lambda *_: pytest.fail("decoded an image"))
+    monkeypatch.setattr("raytrain.data.pixels.cache.decode", lambda *_: pytest.fail("decoded an image"))
     with pytest.raises(InputError, match=message):
         load(make(tmp_path, *paths), **options)
 

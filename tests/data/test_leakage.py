@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from raytrain.data import DataOptions
-from raytrain.data.drawing import draw
-from raytrain.data.leakage import find_ties
 from raytrain.data.notes import Notes
-from raytrain.data.splitting import Splitter
+from raytrain.data.split.leakage import find_links
+from raytrain.data.split.splitter import Splitter
+from raytrain.data.split.stratify import draw
 from raytrain.errors import InputError
 from tests.data.samples import classes, column, load, make, noise, said, save, scan
 
@@ -34,7 +34,7 @@ def test_no_patient_and_no_picture_is_ever_on_two_sides(sides, seed, patients, p
             "split": random.choice(sides, 80),
         }
     )
-    splitter = Splitter(table, find_ties(table, np.zeros((0, 2), int)), DataOptions(), seed, Notes())
+    splitter = Splitter(table, find_links(table, np.zeros((0, 2), int)), DataOptions(), seed, Notes())
     (split,) = splitter.split()
     used = table.assign(split=split.sides).query("split != 'excluded'")
     assert (used.groupby("group")["split"].nunique() == 1).all()

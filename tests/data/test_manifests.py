@@ -204,9 +204,9 @@ def test_split_folders_that_do_not_hold_every_image_are_not_dropped_silently(tmp
     assert "split folders are not used" in said(load(make(tmp_path, *paths) / "labels.csv"))
 
 
-def test_ids_that_differ_in_leading_zeros_stay_apart_with_a_warning(write):
+def test_ids_that_differ_in_leading_zeros_are_one_patient(write):
     dataset = load(write(CLEAN.replace("03.png,None,001", "03.png,None,1")))
-    assert {"001", "1"} < set(dataset.table["group"])
+    assert len({"001", "1"} & set(dataset.table["group"])) == 1
     assert "leading zeros" in said(dataset)
 
 

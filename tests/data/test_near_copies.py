@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from raytrain.data.near_copies import components, find_near_copies, thumbnail
+from raytrain.data.split.near_copies import components, find_near_copies, thumbnail
 from tests.data.samples import classes, load, make, save, scan
 
 

@@ -11,9 +11,8 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from raytrain.orchestration.rebuilding import publish_grid
+from raytrain.jobs import driver, job_named
 from raytrain.store import RunFolder
-from raytrain.store.records import TrialRecord
 from raytrain.tracking import Destination, Tracker, runs
 from raytrain.tracking import tracker as tracker_module
 from tests.faults.proxy import proxy_to
@@ -80,13 +79,14 @@ def assert_logged_once(proxy, run):
 
 def publish(proxy, folder, **options):
     with Tracker(Destination(proxy.uri), folder) as tracker:
-        publish_grid(folder, tracker, **options)
+        driver.publish(job_named("grid"), folder, tracker, **options)
 
 
 def training(folder):
     """The parent, and a trial after its second epoch."""
-    record = next(iter(folder.records(TrialRecord).values()))
-    return runs.parent_run(folder), runs.trial_run(record.cell, record.rule, "running", record.history[:3])
+    record = next(iter(folder.records().values()))
+    running = replace(record, status="unfinished", histories={2: record.history[:3]})
+    return runs.parent_run(folder), runs.trial_run(running, {record.rule: "running"})
 
 
 def wait_for_finished_runs(proxy, run):
@@ -130,7 +130,7 @@ def test_a_request_that_takes_effect_after_its_retry_leaves_no_duplicate(folder,
     with Tracker(Destination(proxy.uri), folder) as tracker:
         tracker.mirror(*training(folder))
         hold.drop_client()
-        publish_grid(folder, tracker)
+        driver.publish(job_named("grid"), folder, tracker)
         wait_for_finished_runs(proxy, run)
         hold.release()
     assert_logged_once(proxy, run)
@@ -139,7 +139,7 @@ def test_a_request_that_takes_effect_after_its_retry_leaves_no_duplicate(folder,
 def test_scores_that_arrive_after_their_retry_are_stored_once(folder, run, proxy):
     hold = proxy.hold(*POINTS)
     with Tracker(Destination(proxy.uri), folder) as tracker:
-        publish_grid(folder, tracker)
+        driver.publish(job_named("grid"), folder, tracker)
         hold.drop_client()
         wait_for_finished_runs(proxy, run)
         hold.release()
@@ -160,7 +160,7 @@ def test_a_late_request_to_reopen_a_run_does_not_leave_it_running(folder, run, p
         tracker.mirror(runs.parent_run(folder))
         hold.drop_client()
         wait_until(lambda: mlflow_runs(proxy.uri, run.name)[1].info.status == "RUNNING")
-        publish_grid(folder, tracker)
+        driver.publish(job_named("grid"), folder, tracker)
         wait_for_finished_runs(proxy, run)
         hold.release()
     assert_logged_once(proxy, run)
@@ -189,7 +189,7 @@ def test_a_report_that_the_folder_has_discarded_leaves_mlflow_too(folder, run, p
 
     def files_after(**options):
         with Tracker(Destination(uri), folder) as tracker:
-            publish_grid(folder, tracker, **options)
+            driver.publish(job_named("grid"), folder, tracker, **options)
         client, parent, _ = mlflow_runs(uri, run.name)
         return {file.path for file in client.list_artifacts(parent.info.run_id)}
 

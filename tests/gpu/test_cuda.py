@@ -38,7 +38,7 @@ def trained(model, data, precision="fp32", *, replayed=True, optimizer="adam"):
     model = deepcopy(model).cuda()
     recipe = Recipe(batch_size=16, optimizer=optimizer, class_weights="balanced", max_gradient_norm=1)
     learner = Learner(model, recipe, data.targets.bincount(), Hardware.choose("cuda", precision))
-    learner.is_replayed &= replayed
+    learner.uses_graphs &= replayed
     rates = [1e-2, 1e-2, 1e-2, 1e-3, 1e-3]
     return [learner.train_epoch(data, rate, seed)["train_loss"] for seed, rate in enumerate(rates)], model.state_dict()
 
@@ -115,7 +115,7 @@ def test_a_trial_learns_and_continues_on_either_device(tmp_path, devices):
         first.train_epoch()
     second.resume(through_a_file(first.state_dict()))
     (outcome,) = [outcome for _ in range(5) for outcome in second.train_epoch()]
-    assert outcome.history[4].train_loss < outcome.history[3].train_loss
+    assert second.history[4].train_loss < second.history[3].train_loss
     assert (outcome.logits["test"].argmax(axis=1) == splits.targets[splits.rows["test"]]).mean() > 0.6
 
 
@@ -140,9 +140,8 @@ def test_a_member_trains_in_both_stages(tmp_path, name, replays):
     images = MemberImages(splits, tmp_path / "96.npy", tmp_path / "110.npy")
     torch.manual_seed(0)
     training = TwoStages(Member(name, Shape(2, 1, 96)), recipe, images, "accuracy", 0, Hardware.choose("cuda"))
-    assert len(list(training.epochs())) == 5
+    (outcome,) = [outcome for _ in range(5) for outcome in training.train_epoch()]
     assert len(replays) == 5 * 6 - 2
-    logits = training.finish()
     on_cpu = splits.examples("test", tmp_path / "96.npy", torch.device("cpu"))
     expected = compute_outputs(training.model.cpu(), on_cpu, Hardware.choose("cpu", "fp32"))
-    torch.testing.assert_close(torch.tensor(logits["test"]), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(torch.tensor(outcome.logits["test"]), expected, atol=1e-3, rtol=1e-3)

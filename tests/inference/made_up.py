@@ -17,7 +17,7 @@ from raytrain.models.architectures import Shape
 from raytrain.models.scratch import build_network
 from raytrain.store import RunFolder
 from raytrain.store.catalog import Catalog, Network
-from raytrain.store.starting import start
+from raytrain.store.continuation import start
 
 RELEASED = Path(__file__).parents[1] / "store/released/format-1"
 CLASSES = ("normal", "sick")
@@ -100,7 +100,7 @@ def write_set(root, patients, seed, labels=CLASSES, extra=lambda number: {}):
 def write_run(path, data, networks=NETWORKS, steps=40, **options):
     settings = load_settings("grid", {"data": {"image_size": SIZE, **options}})
     dataset = load_dataset(data, settings.data, seed=0)
-    folder = start(RunFolder(UPath(path)), "grid", settings, dataset, data, "raytrain grid")
+    start(folder := RunFolder(UPath(path)), "grid", settings, dataset, data, "raytrain grid")
     rows = dataset.rows("train")
     pixels, targets = torch.tensor(np.load(dataset.pixels[SIZE])[rows]), torch.tensor(dataset.targets()[rows])
     for name, architecture in networks.items():

@@ -117,7 +117,7 @@ def test_predict_evaluate_and_explain_use_the_training_range(tmp_path):
 
     paths = sorted(away.parent.glob("*.png"))
     pixels = (255 * ((np.stack([Image.open(path) for path in paths]) - low) / (high - low)).clip(0, 1)).round()
-    expected = model.predict_pixels(pixels.astype(np.uint8)[..., None], range(20)).p_sick
+    expected = model.answer_pixels(pixels.astype(np.uint8)[..., None], range(20)).probabilities[:, 1]
     explained = model.explain(paths, tmp_path / "overlays")
     np.testing.assert_allclose(explained.p_sick, expected, atol=1e-4)
     assert np.median(Image.open(explained.overlay[1]).convert("L")) < 100

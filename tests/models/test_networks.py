@@ -5,18 +5,19 @@ import torchvision
 from safetensors.torch import load_file
 from torch import nn
 
-from raytrain.config.plan import PlannedTrial
+from raytrain.config import load_settings
 from raytrain.config.schema import PAPER_ARCHITECTURES, PAPER_MEMBERS
 from raytrain.errors import InputError
 from raytrain.models.architectures import ARCHITECTURES, Shape
 from raytrain.models.member import Member
 from raytrain.models.scratch import build_network
-from raytrain.orchestration.preflight import check_architectures
 from raytrain.stopping import Entropy, Patience
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner
 from raytrain.training.recipes import Cell, Recipe
+from raytrain.units import TrialUnit
+from raytrain.units.preflight import check_networks
 from tests.support.runs import write_weights
 
 PAPER = Shape(num_classes=4, in_channels=1, image_size=100)
@@ -55,7 +56,9 @@ def test_convolutions_compute_what_torchvisions_do(name):
 
 
 def check(architecture, rule, shape):
-    return check_architectures([PlannedTrial(Cell(architecture, 0.1, 0, 0, "train"), (rule,))], shape)
+    return check_networks(
+        [TrialUnit.of(Cell(architecture, 0.1, 0, 0, "train"), [rule], load_settings("grid"))], {}, shape
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Run folders with made-up records, written through the store as a real run's are."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,17 @@ import torch
 
 from raytrain.combining import softmax
 from raytrain.config import load_settings
-from raytrain.config.plan import plan_members, plan_trials
 from raytrain.data import Dataset, Preprocessing
 from raytrain.data.survey import Survey
-from raytrain.evaluation.scores import Predictions, score
 from raytrain.files import locate
+from raytrain.statistics.scores import Predictions, score
 from raytrain.stopping import Epoch, Rule
 from raytrain.store import RunFolder
+from raytrain.store.continuation import check_settings, start
 from raytrain.store.folder import GridOrigin, outputs_table
-from raytrain.store.records import MemberRecord, TrialRecord
-from raytrain.store.starting import start
+from raytrain.store.records import UnitRecord
 from raytrain.training.recipes import Cell
+from raytrain.units import plan_members, plan_trials
 
 SPLITS = ("train", "val", "test")
 SECRET = "hush"
@@ -39,7 +40,9 @@ def start_run(
 
     There is one fold, or three.
     """
-    resolved, rows = load_settings(job, settings), np.arange(3 * images_per_split)
+    folder, rows = RunFolder(locate(place)), np.arange(3 * images_per_split)
+    resolved = load_settings(job, settings, inherited=folder.settings.written() if folder.holds_work() else {})
+    check_settings(folder, resolved)
     patients = rows // 2
     targets = patients % (len(classes) + 1) % len(classes)
     table = pd.DataFrame(
@@ -58,7 +61,8 @@ def start_run(
     audit = _audit(table, classes, positive, has_patients, resolved.data.leakage == "keep")
     dataset = Dataset(table, tuple(classes), positive, Preprocessing(32, 1, "stretch", None), {}, "f" * 32, audit)
     source = f"/data/{SECRET}-ward/scans"
-    return start(RunFolder(locate(place)), job, resolved, dataset, source, f"raytrain {job} {source}", grid)
+    start(folder, job, resolved, dataset, source, f"raytrain {job} {source}", grid)
+    return folder
 
 
 def _audit(
@@ -78,26 +82,25 @@ def fill_grid(folder: RunFolder, status_of: Callable[[Cell, Rule], str | None] =
         history = _history(
             np.random.default_rng(cell.seed + cell.fold), folder.settings.grid.max_epochs, cell.trained_on == "train"
         )
-        for rule in trial.rules:
-            if status := status_of(cell, rule):
-                _save_trial(folder, cell, rule, status, history)
+        for record in trial.records:
+            if status := status_of(cell, record.rule):
+                _save_trial(folder, record, status, history)
     return folder
 
 
-def _save_trial(folder: RunFolder, cell: Cell, rule: Rule, status: str, history: list[Epoch]) -> None:
+def _save_trial(folder: RunFolder, record: UnitRecord, status: str, history: list[Epoch]) -> None:
+    cell, rule = record.cell, record.rule
     fired = rule.stop_epoch(history)
     watched = history[: (fired or len(history)) + 1]
     random = np.random.default_rng([cell.seed + cell.fold, len(watched)])
     skill = {"ok": 4 * watched[-1].train_accuracy, "collapsed": 0, "diverged": np.nan}[status]
     splits = ("val", "test") if cell.trained_on == "train" else ("test",)
-    outputs = {
-        split: softmax(_logits(folder, split, cell.fold, skill, random) * (status != "collapsed")) for split in splits
-    }
+    outputs = {split: _logits(folder, split, cell.fold, skill, random) * (status != "collapsed") for split in splits}
     scores = {
         f"{split}_{metric}": value
         for split, values in outputs.items()
         for metric, value in score(
-            folder.images_in(split, cell.fold).target.to_numpy(), Predictions.most_likely(values)
+            folder.images_in(split, cell.fold).target.to_numpy(), Predictions.most_likely(softmax(values))
         ).items()
         if metric in ("accuracy", "balanced_accuracy", "auc") and np.isfinite(value)
     }
@@ -105,9 +108,8 @@ def _save_trial(folder: RunFolder, cell: Cell, rule: Rule, status: str, history:
     images_seen = watched[-1].epoch * sum(
         len(folder.images_in(split, cell.fold)) for split in cell.trained_on.split("+")
     )
-    selected = rule.selected_epoch(watched)
-    record = TrialRecord(cell, rule.settings, status, reason, selected, images_seen, "cpu", "fp32", 1, scores, watched)
-    _save(folder, record, cell.fold, outputs)
+    outcome = {"stop_reason": reason, "selected_epoch": rule.selected_epoch(watched), "images_seen": images_seen}
+    _save(folder, replace(record, status=status, scores=scores, histories={2: watched}, **outcome), outputs)
 
 
 def fill_ensemble(folder: RunFolder, count: int | None = None) -> RunFolder:
@@ -119,21 +121,17 @@ def fill_ensemble(folder: RunFolder, count: int | None = None) -> RunFolder:
         logits = {split: _logits(folder, split, member.fold, 1.5, random) for split in SPLITS}
         if len(folder.info.classes) == 2:
             logits = {split: np.diff(values) for split, values in logits.items()}
-        outcome = ("max_epochs", max(histories), 1, "cpu", "fp32", 1, histories, member.fold)
-        _save(
-            folder,
-            MemberRecord(member.label, member.architecture, member.written(), member.seed, *outcome),
-            member.fold,
-            logits,
-        )
+        outcome = {"status": "ok", "stop_reason": "max_epochs", "selected_epoch": 1, "histories": histories}
+        _save(folder, replace(member.records[0], **outcome), logits)
     return folder
 
 
-def _save(folder: RunFolder, record: TrialRecord | MemberRecord, fold: int, outputs: dict[str, np.ndarray]) -> None:
-    rows = {split: np.flatnonzero(folder.images.split[folder.images.fold == fold] == split) for split in outputs}
-    columns = [f"output_{index}" for index in range(outputs["test"].shape[1])]
-    outputs = {split: values.astype(np.float32) for split, values in outputs.items()}
-    folder.save_unit(record, outputs_table(outputs, rows, columns), {"weight": torch.zeros(1)})
+def _save(folder: RunFolder, record: UnitRecord, logits: dict[str, np.ndarray]) -> None:
+    splits = folder.images.split[folder.images.fold == record.fold]
+    rows = {split: np.flatnonzero(splits == split) for split in logits}
+    logits = {split: values.astype(np.float32) for split, values in logits.items()}
+    record = replace(record, selected_stage=max(record.histories), device="cpu", precision="fp32", threads=1, workers=1)
+    folder.save(record, outputs_table(logits, rows, folder.info.classes), {"weight": torch.zeros(1)})
 
 
 def _logits(folder: RunFolder, split: str, fold: int, skill: float, random: np.random.Generator) -> np.ndarray:

@@ -5,14 +5,14 @@ import re
 
 import pandas as pd
 
+from raytrain.jobs import job_named
 from raytrain.report import build_report
 from raytrain.store import RunFolder
-from raytrain.store.ensemble_results import derive_ensemble
-from raytrain.store.grid_results import derive_grid
 
 
 def reported(folder: RunFolder) -> RunFolder:
-    build_report(folder, derive_grid(folder) if folder.info.job == "grid" else derive_ensemble(folder))
+    job = job_named(folder.info.job)
+    build_report(folder, job.derive(folder), job.report)
     return folder
 
 

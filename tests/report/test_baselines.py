@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raytrain.cli.summaries import show_result
-from raytrain.evaluation.scores import Predictions
-from raytrain.evaluation.subgroups import score_set
-from raytrain.report.external import describe_scores
+from raytrain.jobs import job_named
+from raytrain.jobs.evaluate.output import Evaluation
+from raytrain.jobs.evaluate.report import describe_scores
+from raytrain.statistics.scores import Predictions
+from raytrain.statistics.subgroups import score_set
 from raytrain.store import RunFolder
-from raytrain.store.ensemble_results import derive_ensemble
-from raytrain.store.evaluation import Evaluation
-from raytrain.store.grid_results import derive_grid
 from tests.report.made_up import fill_ensemble, fill_grid, start_run
 from tests.report.reading import answer, reported, text
 
@@ -31,7 +29,8 @@ def run_with(place, job, change, folds=1):
 
 
 def printed(folder, capsys):
-    show_result(derive_grid(folder) if folder.info.job == "grid" else derive_ensemble(folder))
+    job = job_named(folder.info.job)
+    job.show_result(job.derive(folder))
     return capsys.readouterr().out
 
 
@@ -80,7 +79,7 @@ def test_patients_who_all_have_both_labels_get_no_scores_of_their_own(tmp_path):
 def external_answer(found, missed, cleared, false_alarms):
     counts, classes = [found, missed, cleared, false_alarms], np.array(["well", "ill"])
     targets, choices = np.repeat([1, 1, 0, 0], counts), np.repeat([1, 0, 0, 1], counts)
-    scores = score_set(targets, Predictions.most_likely(np.eye(2)[choices]), np.full(len(targets), ""), 1, 0)
+    scores = score_set(targets, Predictions.most_likely(np.eye(2)[choices]), np.full(len(targets), ""), 1)
     predictions = pd.DataFrame({"label": classes[targets], "prediction": classes[choices]})
     metrics = pd.DataFrame([{"model": "net"} | scores])
     return describe_scores(Evaluation(None, "net", metrics, None, predictions, None), "ill")

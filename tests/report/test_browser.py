@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from raytrain.orchestration.rebuilding import rebuild_report
+from raytrain.jobs.driver import rebuild_report
 from tests.support.processes import free_port, serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -11,7 +11,7 @@ PAPERS = {"grid": EXPERIMENTS / "oct_paper.yaml", "ensemble": EXPERIMENTS / "cov
 
 @pytest.mark.parametrize("job", PAPERS)
 def test_the_papers_own_settings_depart_in_nothing(job):
-    assert find_departures(load_settings(job, PAPERS[job]), job).empty
+    assert find_departures(load_settings(job, PAPERS[job])).empty
 
 
 @pytest.mark.parametrize(
@@ -33,11 +33,11 @@ def test_the_papers_own_settings_depart_in_nothing(job):
     ],
 )
 def test_one_changed_setting_is_one_departure(job, key, value, row):
-    assert find_departures(load_settings(job, PAPERS[job], {key: value}), job).to_numpy().tolist() == [row]
+    assert find_departures(load_settings(job, PAPERS[job], {key: value})).to_numpy().tolist() == [row]
 
 
 def test_a_members_own_setting_is_listed_under_its_name():
     settings = load_settings(
         "ensemble", PAPERS["ensemble"], {"ensemble.members": [{"name": "net", "optimizer": "sgd"}]}
     )
-    assert list(find_departures(settings, "ensemble").setting) == ["ensemble.members", "optimizer of net"]
+    assert list(find_departures(settings).setting) == ["ensemble.members", "optimizer of net"]

@@ -3,9 +3,9 @@
 import pytest
 from sklearn import metrics
 
-from raytrain.cli.summaries import show_result
-from raytrain.orchestration.rebuilding import rebuild_report
-from raytrain.store.ensemble_results import derive_ensemble
+from raytrain.jobs.driver import rebuild_report
+from raytrain.report.terminal import show_ensemble
+from raytrain.results.ensemble import derive_ensemble
 from tests.report.made_up import SECRET, fill_ensemble, fill_grid, start_run
 from tests.report.reading import answer, figures, markup, reported, table
 from tests.support.runs import mlflow_runs
@@ -39,7 +39,7 @@ def test_an_ensembles_answer_pools_each_folds_own_calibrated_choice(ensemble, ca
     assert "a sensitivity of {:.1%} on validation and {:.1%} on the test".format(*reached) in answer(folder)
     assert "folds" in figures(folder)
     assert SECRET not in markup(folder)
-    show_result(result)
+    show_ensemble(result)
     assert f"{accuracy:.1%}" in next(line for line in capsys.readouterr().out.splitlines() if "recommended *" in line)
 
 
@@ -82,5 +82,5 @@ def test_a_grid_gives_no_pooled_score_while_a_fold_has_no_model(tmp_path, status
 def test_an_ensemble_gives_no_answer_until_a_member_has_finished_every_fold(tmp_path, capsys):
     folder = reported(fill_ensemble(start_run(tmp_path / "run", "ensemble", ENSEMBLE), 2))
     assert "No member has finished in every fold" in answer(folder)
-    show_result(derive_ensemble(folder))
+    show_ensemble(derive_ensemble(folder))
     assert "Of 6 members: 4 unfinished" in capsys.readouterr().out

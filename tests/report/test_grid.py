@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from raytrain.report.grid.replay import replay
+from raytrain.report.grid.delta_sensitivity import replay
 from raytrain.stopping import Entropy
 from tests.report.made_up import fill_grid, paper_sized_grid, start_run
 from tests.report.reading import answer, figures, reported, table, text, warnings
@@ -62,7 +62,7 @@ def test_the_confusion_matrix_is_that_of_the_run_nearest_the_mean(grid_report):
     own = "architecture == 'retinet' and stopper == 'entropy'"
     trials, shown = table(grid_report, "trials").query(own), table(grid_report, "tables/nearest_the_mean").query(own)
     nearest = min(trials.itertuples(), key=lambda row: round(abs(row.test_accuracy - trials.test_accuracy.mean()), 9))
-    choices = grid_report.outputs(nearest.record)["test"].argmax(axis=1)
+    choices = grid_report.logits(nearest.record)["test"].argmax(axis=1)
     assert (shown.filter(like="predicted_") == confusion_matrix(grid_report.images_in("test").target, choices)).all(
         axis=None
     )

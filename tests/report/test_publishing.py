@@ -3,8 +3,8 @@ import shutil
 import pytest
 import yaml
 
-from raytrain.orchestration import rebuilding
-from raytrain.report import grid
+from raytrain.jobs import driver, job_named
+from raytrain.report import build, grid
 from raytrain.store import RunFolder
 from tests.report.reading import text
 
@@ -37,7 +37,7 @@ def change_settings(run, **sections):
 
 def publish(run):
     """The files that go to MLflow."""
-    rebuilding.publish_grid(RunFolder.open(run), tracker := Mirror())
+    driver.publish(job_named("grid"), RunFolder.open(run), tracker := Mirror())
     return tracker.runs[0].files
 
 
@@ -63,17 +63,17 @@ def test_a_new_margin_builds_it_again(run):
 
 def test_without_automatic_reports_a_stale_one_is_removed_until_asked_for(run, monkeypatch):
     change_settings(run, report={"automatic": False})
-    (run / "records" / "retinet-lr0.001-r0-entropy.json").unlink()
+    next(run.glob("records/retinet-lr0.001-r0-entropy-*.json")).unlink()
     assert "report.html" not in publish(run)
     assert not any((run / name).exists() for name in ("report.html", "figures", "tables"))
-    monkeypatch.setattr(rebuilding, "Tracker", Mirror)
-    rebuilding.rebuild_report(run)
+    monkeypatch.setattr(driver, "Tracker", Mirror)
+    driver.rebuild_report(run)
     assert "1 of 24 results missing" in text(RunFolder.open(run))
 
 
 def test_a_fault_in_the_report_loses_neither_tables_nor_mirror(run, monkeypatch):
     notices = []
-    monkeypatch.setattr(rebuilding.logger, "warning", notices.append)
+    monkeypatch.setattr(build.logger, "warning", notices.append)
     break_the_report(monkeypatch, RuntimeError("no ink"))
     change_settings(run, report={"margin": 0.2})
     assert set(publish(run)) == {"trials.csv", "epochs.csv", "comparison.csv"}
@@ -84,12 +84,12 @@ def test_ctrl_c_during_the_report_still_mirrors_the_run(run, monkeypatch):
     break_the_report(monkeypatch, KeyboardInterrupt())
     change_settings(run, report={"margin": 0.2})
     with pytest.raises(KeyboardInterrupt):
-        rebuilding.publish_grid(RunFolder.open(run), tracker := Mirror())
+        driver.publish(job_named("grid"), RunFolder.open(run), tracker := Mirror())
     assert len(tracker.runs) == 1 + 24
 
 
 def test_asking_for_the_report_builds_it_even_when_current_and_shows_its_faults(run, monkeypatch):
-    monkeypatch.setattr(rebuilding, "Tracker", Mirror)
+    monkeypatch.setattr(driver, "Tracker", Mirror)
     break_the_report(monkeypatch, RuntimeError("no ink"))
     with pytest.raises(RuntimeError, match="no ink"):
-        rebuilding.rebuild_report(run)
+        driver.rebuild_report(run)

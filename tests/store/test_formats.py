@@ -14,7 +14,7 @@ import raytrain
 from raytrain.demo import write_digits
 from raytrain.files import read_json
 from raytrain.store import RunFolder
-from raytrain.store.folder import FORMAT_VERSION
+from raytrain.store.migrations import FORMAT_VERSION
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("format-*/*"))
 
@@ -22,6 +22,13 @@ RELEASED = sorted((Path(__file__).parent / "released").glob("format-*/*"))
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     return write_digits(UPath(tmp_path_factory.mktemp("digits")))
+
+
+def data_of(run, digits, data):
+    for path in set(pd.read_csv(run / "splits.csv").path):
+        (data / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(digits / path, data / path)
+    return data
 
 
 @pytest.mark.parametrize("original", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -47,10 +54,8 @@ def test_a_released_run_folder_opens_whole(original, digits, tmp_path):
 
 @pytest.mark.parametrize("original", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_released_run_is_continued_without_training(original, digits, tmp_path):
-    run, data = shutil.copytree(original, tmp_path / "run"), tmp_path / "digits"
-    for path in set(pd.read_csv(run / "splits.csv").path):
-        (data / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(digits / path, data / path)
+    run = shutil.copytree(original, tmp_path / "run")
+    data = data_of(run, digits, tmp_path / "digits")
     config, info = yaml.safe_load((run / "config.yaml").read_text()), RunFolder.open(run).info
     overrides = {"calibration.temperature": True, "tracking.log_model": False}
     if info.from_grid:

@@ -1,5 +1,7 @@
 """Factories for `package.module:factory`, some of which misbehave on purpose."""
 
+import os
+import tempfile
 import time
 
 import torch
@@ -37,6 +39,16 @@ def exploding(num_classes, in_channels):
 
 def broken(num_classes, in_channels):
     return tiny(num_classes, in_channels).append(_Hook(lambda logits: 1 / 0))
+
+
+def misshapen(num_classes, in_channels):
+    """Fails on a shape, and leaves a file in the cache folder each time."""
+
+    def reshape(logits):
+        tempfile.mkstemp(prefix="attempt-", dir=os.environ["RAYTRAIN_CACHE"])
+        return logits.view(-1, 7, 11)
+
+    return tiny(num_classes, in_channels).append(_Hook(reshape))
 
 
 def hungry(num_classes, in_channels):

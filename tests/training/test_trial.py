@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from raytrain.stopping import Entropy, Fixed, Patience, Settled
-from raytrain.training.averaging import Average
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.recipes import Cell, TrialRecipe
 from raytrain.training.trial import Trial
+from raytrain.training.weight_average import Average
 from tests.support.images import write_cache
 from tests.support.networks import TINY
 
@@ -45,14 +45,14 @@ def flat(model):
 
 def essence(outcome):
     unread = {"seconds": 0} | ({} if outcome.rule.needs_average else {"churn": 0})
-    history = [repr(replace(epoch, **unread)) for epoch in outcome.history]
+    history = [repr(replace(epoch, **unread)) for epoch in outcome.histories[2]]
     tensors = {name: values.tolist() for name, values in (outcome.logits | outcome.weights).items()}
     return outcome.status, outcome.stop_reason, outcome.selected_epoch, history, tensors
 
 
 def test_a_rules_result_is_the_same_alone_and_shared(new_trial):
     shared = finish(new_trial())
-    assert len({len(outcome.history) for outcome in shared.values()}) > 1
+    assert len({len(outcome.histories[2]) for outcome in shared.values()}) > 1
     for rule in RULES:
         assert essence(finish(new_trial([rule]))[rule]) == essence(shared[rule])
 
@@ -60,8 +60,8 @@ def test_a_rules_result_is_the_same_alone_and_shared(new_trial):
 @pytest.mark.parametrize("max_epochs", [6, 30])
 def test_patience_returns_the_weights_of_its_best_epoch_also_at_the_cap(new_trial, max_epochs):
     outcome = finish(new_trial([Patience(7)], max_epochs=max_epochs))[Patience(7)]
-    best = 1 + int(np.argmin([epoch.val_loss for epoch in outcome.history[1:]]))
-    assert outcome.selected_epoch == best < len(outcome.history) - 1
+    best = 1 + int(np.argmin([epoch.val_loss for epoch in outcome.histories[2][1:]]))
+    assert outcome.selected_epoch == best < len(outcome.histories[2]) - 1
     assert outcome.stop_reason == ("max_epochs" if max_epochs == 6 else "patience")
     assert essence(outcome)[-1] == essence(finish(new_trial([Fixed(best)]))[Fixed(best)])[-1]
 
@@ -74,7 +74,7 @@ def test_settled_returns_the_mean_unless_it_lags_behind_the_last_weights(new_tri
         outcomes = trial.train_epoch()
         seen.append(flat(trial.model))
     mean = np.average(seen, axis=0, weights=[t * (t + 1) * (t + 2) for t in range(1, len(rates) + 1)])
-    assert outcomes[0].is_average == is_average
+    assert outcomes[0].averaged == is_average
     trial.model.load_state_dict(outcomes[0].weights)
     np.testing.assert_allclose(flat(trial.model), mean if is_average else seen[-1], atol=1e-4)
 
@@ -98,8 +98,8 @@ def test_settled_reads_no_validation_data(new_trial):
 
 def test_a_retry_still_shows_where_a_finished_rule_fires(new_trial):
     rule, retry = RULES[-1], new_trial([RULES[-1], Fixed(20)], finished=RULES[-1:])
-    history = finish(retry)[Fixed(20)].history
-    assert rule.stop_epoch(history) == len(finish(new_trial([rule]))[rule].history) - 1
+    history = finish(retry)[Fixed(20)].histories[2]
+    assert rule.stop_epoch(history) == len(finish(new_trial([rule]))[rule].histories[2]) - 1
     assert np.isnan(history[-1].churn)
 
 
@@ -132,7 +132,7 @@ def test_a_rule_added_after_a_checkpoint_sees_training_from_the_start(new_trial)
 
 def test_a_dead_network_is_stopped_early_and_is_collapsed_even_where_a_rule_fired_first(new_trial):
     outcomes = finish(new_trial([Fixed(2), Fixed(15)], "tests.support.networks:dead"))
-    assert [(end.status, end.stop_reason, len(end.history) - 1) for end in outcomes.values()] == [
+    assert [(end.status, end.stop_reason, len(end.histories[2]) - 1) for end in outcomes.values()] == [
         ("collapsed", "fixed", 2),
         ("collapsed", "collapsed", 5),
     ]
@@ -140,14 +140,14 @@ def test_a_dead_network_is_stopped_early_and_is_collapsed_even_where_a_rule_fire
 
 def test_a_loss_that_is_not_finite_ends_the_trial_at_once(new_trial):
     outcomes = finish(new_trial(architecture="tests.support.networks:exploding"))
-    assert {(end.status, len(end.history) - 1) for end in outcomes.values()} == {("diverged", 1)}
+    assert {(end.status, len(end.histories[2]) - 1) for end in outcomes.values()} == {("diverged", 1)}
 
 
 def test_training_on_validation_too_leaves_no_validation_score(new_trial):
     trial = new_trial([Fixed(1)], trained_on="train+val")
     outcome = finish(trial)[Fixed(1)]
     assert (len(trial.train), list(outcome.logits)) == (80, ["test"])
-    assert np.isnan(outcome.history[-1].val_loss)
+    assert np.isnan(outcome.histories[2][-1].val_loss)
 
 
 def test_the_test_labels_change_nothing(new_trial):

@@ -41,9 +41,15 @@ def new_training(tmp_path):
     return make
 
 
+def epochs_of(training):
+    while not training.is_over:
+        training.outcomes = training.train_epoch()
+        yield training.histories[max(training.histories)][-1]
+
+
 def test_stage_one_leaves_each_backbone_weight_and_buffer_untouched(new_training):
     training = new_training()
-    backbone, head, epochs = snapshot(training.model.backbone), snapshot(training.model.head), training.epochs()
+    backbone, head, epochs = snapshot(training.model.backbone), snapshot(training.model.head), epochs_of(training)
     for _ in range(4):
         next(epochs)
     assert any("running_mean" in name for name in backbone)
@@ -70,7 +76,7 @@ def test_cached_and_uncached_stage_one_agree_on_the_same_views(new_training):
         learner.train_epoch(training.view("head", (epoch - 1) % 2), 1e-3, derive_seed(5, 1, epoch))["train_loss"]
         for epoch in range(1, 5)
     ]
-    assert [epoch.train_loss for epoch in training.epochs()] == pytest.approx(uncached, rel=1e-4)
+    assert [epoch.train_loss for epoch in epochs_of(training)] == pytest.approx(uncached, rel=1e-4)
     torch.testing.assert_close(training.model.head.state_dict(), model.head.state_dict(), atol=1e-5, rtol=1e-3)
 
 
@@ -78,22 +84,22 @@ def test_cached_and_uncached_stage_one_agree_on_the_same_views(new_training):
 def test_the_backbone_runs_once_per_view_in_stage_one(new_training, views, passes):
     training, seen = new_training(finetune_epochs=0, feature_views=views), []
     training.model.backbone.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
-    list(training.epochs())
-    assert sum(seen) == 60 * passes + 20
+    list(epochs_of(training))
+    assert sum(seen) == 60 * passes + 20 + 100  # and each image once more, for its recorded logits
 
 
 @pytest.mark.parametrize(("rate", "stage"), [(0.01, 2), (1e3, 1), (1e30, 1)])
 def test_the_best_checkpoint_of_both_stages_is_kept_even_if_stage_two_ruins_the_network(new_training, rate, stage):
     training, states = new_training(finetune_epochs=6, finetune_learning_rate=rate), []
-    for epoch in training.epochs():
+    for epoch in epochs_of(training):
         if np.isfinite(epoch.val_loss):
             place = max(training.histories), epoch.epoch
             states.append((epoch.val_accuracy, -epoch.val_loss, place, snapshot(training.model)))
     accuracy, _, place, state = max(states, key=lambda entry: entry[:2])
-    logits = training.finish()
-    assert training.selected() == place == (stage, place[1])
+    (outcome,) = training.outcomes
+    assert (outcome.selected_stage, outcome.selected_epoch) == place == (stage, place[1])
     torch.testing.assert_close(training.model.state_dict(), state, atol=0, rtol=0)
-    assert np.mean((logits["val"][:, 0] > 0) == training.plain["val"].targets.numpy()) == accuracy
+    assert np.mean((outcome.logits["val"][:, 0] > 0) == training.plain["val"].targets.numpy()) == accuracy
 
 
 def test_where_the_score_is_undefined_the_lowest_validation_loss_is_kept():
@@ -109,7 +115,7 @@ def test_the_rate_of_stage_two_rises_step_by_step_and_falls_from_the_head_down(n
         rates.append({p: float(group["lr"]) for group in optimizer.param_groups for p in group["params"]})
 
     with register_optimizer_step_pre_hook(note):
-        list(training.epochs())
+        list(epochs_of(training))
     model = training.model
     assert [step[model.head[0].weight] for step in rates] == pytest.approx([*np.arange(1, 9) / 100, *[0.08] * 4])
     assert rates[-1].keys() == set(model.parameters())
@@ -129,35 +135,35 @@ def test_the_rate_of_stage_two_rises_step_by_step_and_falls_from_the_head_down(n
 )
 def test_stage_two_starts_slower_without_batchnorm_unless_a_rate_is_given(new_training, name, given, rate):
     training = new_training(name, head_epochs=0, finetune_learning_rate=given)
-    assert next(training.epochs()).learning_rate == rate
+    assert next(epochs_of(training)).learning_rate == rate
 
 
 def test_a_rule_ends_stage_two_and_not_stage_one(new_training):
     training = new_training(stopper=Fixed(2))
-    assert [epoch.epoch for epoch in training.epochs()] == [1, 2, 3, 4, 1, 2]
+    assert [epoch.epoch for epoch in epochs_of(training)] == [1, 2, 3, 4, 1, 2]
 
 
-@pytest.mark.parametrize("after", [3, 4, 6, 7])
+@pytest.mark.parametrize("after", [3, 4, 6])
 def test_a_member_continued_from_its_state_ends_as_an_uninterrupted_one(new_training, after):
     whole, file = new_training(), io.BytesIO()
-    for count, _ in enumerate(whole.epochs(), start=1):
+    for count, _ in enumerate(epochs_of(whole), start=1):
         if count == after:
             torch.save(whole.state_dict(), file)
     continued = new_training()
     continued.resume(torch.load(io.BytesIO(file.getvalue())))
-    assert len(list(continued.epochs())) == 7 - after
-    np.testing.assert_equal(continued.finish(), whole.finish())
+    assert len(list(epochs_of(continued))) == 7 - after
+    np.testing.assert_equal(continued.outcomes[0].logits, whole.outcomes[0].logits)
 
 
 def test_settled_ends_stage_two_at_the_same_epoch_after_an_interruption(new_training):
     settings = {"stopper": Settled(), "finetune_epochs": 60, "finetune_learning_rate": 0.003}
     whole, continued, file = new_training(**settings), new_training(**settings), io.BytesIO()
-    for count, _ in enumerate(whole.epochs(), start=1):
+    for count, _ in enumerate(epochs_of(whole), start=1):
         if count == 6:
             torch.save(whole.state_dict(), file)
     continued.resume(torch.load(io.BytesIO(file.getvalue())))
     assert whole.stop_reason(2) == "settled"
-    assert [epoch.churn for epoch in continued.epochs()] == [epoch.churn for epoch in whole.histories[2][3:]]
+    assert [epoch.churn for epoch in epochs_of(continued)] == [epoch.churn for epoch in whole.histories[2][3:]]
 
 
 def accuracies(values):

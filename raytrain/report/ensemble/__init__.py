@@ -1,17 +1,17 @@
 """The report of an ensemble: what is the best classifier, and how good is it really?"""
 
 from raytrain.report import diagnostics, folds
+from raytrain.report.appendix import closing_sections
 from raytrain.report.calibration import calibration_tables
-from raytrain.report.closing import closing_sections
 from raytrain.report.document import Block, Report, Section
-from raytrain.report.ensemble import combining, figures, tables
+from raytrain.report.ensemble import combiners, figures, tables
 from raytrain.report.ensemble.answer import answer
 from raytrain.report.ensemble.findings import Findings
 from raytrain.report.ensemble.methods import methods
+from raytrain.report.phrases import when
 from raytrain.report.provenance import has_patients, run_warnings, subtitle
-from raytrain.report.wording import when
+from raytrain.results.ensemble import EnsembleResult
 from raytrain.store import RunFolder
-from raytrain.store.ensemble_results import EnsembleResult
 
 
 def compose(folder: RunFolder, result: EnsembleResult) -> Report:
@@ -53,7 +53,7 @@ def _results(findings: Findings) -> list[Section]:
     return [
         Section("Scores", scores),
         Section("Folds", spread),
-        Section("Does combining help?", combining.blocks(findings) if len(findings.members) > 1 else []),
+        Section("Does combining help?", combiners.blocks(findings) if len(findings.members) > 1 else []),
         Section("Errors", errors),
         Section("Calibration", calibration),
         Section("Training", [figures.training_curves(findings), tables.members(findings)]),

@@ -4,8 +4,7 @@ from raytrain.report.baselines import baseline_warning, describe_baselines
 from raytrain.report.calibration import describe_calibration
 from raytrain.report.ensemble.findings import Findings
 from raytrain.report.folds import ABOUT_PREDICT, describe_choices, describe_spread
-from raytrain.report.provenance import describe_accuracy, has_patients, patients_caveat
-from raytrain.report.wording import (
+from raytrain.report.phrases import (
     METRIC_NAMES,
     listed,
     percent,
@@ -16,6 +15,7 @@ from raytrain.report.wording import (
     when,
     with_interval,
 )
+from raytrain.report.provenance import describe_accuracy, has_patients, patients_caveat
 
 COMBINER_NAMES = {"hard_vote": "the hard vote", "soft_vote": "the soft vote", "stacked": "the stack"}
 

@@ -5,10 +5,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from raytrain.report.document import Picture
-from raytrain.report.drawing import COLOURS, GREY, INK, forest, key, legend, panels, picture, short, whole_ticks
 from raytrain.report.ensemble.findings import Findings
+from raytrain.report.phrases import sentences, when
+from raytrain.report.plots import COLOURS, GREY, INK, forest, key, legend, panels, picture, short, whole_ticks
 from raytrain.report.provenance import independent_unit
-from raytrain.report.wording import sentences, when
 
 
 def side_by_side(findings: Findings) -> Picture:

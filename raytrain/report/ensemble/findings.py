@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from raytrain.combining import COMBINERS
-from raytrain.config.plan import RECOMMENDED
-from raytrain.evaluation.intervals import differences_with_intervals, patient_numbers
-from raytrain.evaluation.paired import sign_test
-from raytrain.evaluation.scores import Predictions
 from raytrain.report.baselines import score_baselines
 from raytrain.report.score_tables import score_patients
+from raytrain.results.ensemble import EnsembleResult
+from raytrain.results.folds import pooled_answers
+from raytrain.statistics.intervals import differences_with_intervals, patient_numbers
+from raytrain.statistics.paired import sign_test
+from raytrain.statistics.scores import Predictions
 from raytrain.store import RunFolder
-from raytrain.store.ensemble_results import EnsembleResult
-from raytrain.store.folds import pooled_answers
+from raytrain.store.names import RECOMMENDED
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Findings:
     @cached_property
     def gains(self) -> pd.DataFrame:
         """Each combiner's test scores less the best member's, and on how many patients it does better and worse."""
-        folds, positive, seed = self.result.folds, self.folder.info.positive, self.folder.settings.seed
+        folds, positive = self.result.folds, self.folder.info.positive
         best = Predictions.joined([fold.answers(self.best_members[fold.number], "test") for fold in folds])
         rows = []
         for model in self.combiners + [RECOMMENDED] * (len(folds) > 1):
@@ -103,7 +103,7 @@ class Findings:
             better, worse = int((leads > 0).sum()), int((leads < 0).sum())
             rows.append(
                 {"model": model, "against": self.best_member}
-                | differences_with_intervals(self.targets, own, best, self.groups, positive, seed)
+                | differences_with_intervals(self.targets, own, best, self.groups, positive)
                 | {"better": better, "worse": worse, "sign_p": sign_test(better, worse)}
             )
         return pd.DataFrame(rows)

@@ -1,18 +1,18 @@
 """An ensemble's methods, written from its settings."""
 
-from raytrain.config.plan import plan_members
 from raytrain.config.schema import RecipeSettings, Settings
 from raytrain.data.notes import count
 from raytrain.report.calibration import calibration_methods
 from raytrain.report.departures import USUAL_RATES
+from raytrain.report.phrases import METRIC_NAMES, listed, sentences, when
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, has_patients
-from raytrain.report.wording import METRIC_NAMES, listed, sentences, when
+from raytrain.results.combination import STACK_IMAGES
+from raytrain.results.ensemble import EnsembleResult
 from raytrain.stopping import Entropy
 from raytrain.store import RunFolder
-from raytrain.store.adopting import STACK_IMAGES
-from raytrain.store.ensemble_results import EnsembleResult
 from raytrain.store.folder import GridOrigin
 from raytrain.training.schedule import best_checkpoint
+from raytrain.units import plan_members
 
 SCHEDULES = {
     "plateau": "cut tenfold after 10 epochs without a better validation score",
@@ -64,12 +64,12 @@ def _describe_fine_tuning(settings: Settings, result: EnsembleResult, metric: st
     is_best_of_both = all(
         best_checkpoint(record.histories, settings.selection_metric)
         in (None, (record.selected_stage, record.selected_epoch))
-        for record in result.records.values()
+        for record in result.records
     )
     sharing: dict[RecipeSettings, list[str]] = {}
     for member in plan_members(settings):
         if member.fold == 0:
-            name = member.label + when(member.label != member.architecture, f" ({member.architecture})")
+            name = member.network + when(member.network != member.architecture, f" ({member.architecture})")
             sharing.setdefault(member.recipe, []).append(name)
     return sentences(
         "Pretrained networks were given a new head and trained in two stages, after Hernández Santa Cruz (2021).",

@@ -7,9 +7,9 @@ import pandas as pd
 from raytrain.report.baselines import EXPLANATION
 from raytrain.report.document import Block, Table
 from raytrain.report.ensemble.findings import Findings
+from raytrain.report.phrases import MISSING, number, when, whole
 from raytrain.report.provenance import fold_column, independent_unit
 from raytrain.report.score_tables import about_classes, patients_blocks, scores_table
-from raytrain.report.wording import MISSING, number, when, whole
 
 
 def per_image(findings: Findings) -> Table:

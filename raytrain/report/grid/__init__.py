@@ -1,16 +1,16 @@
 """The report of a grid: which architecture, learning rate and stopping rule?"""
 
 from raytrain.report import folds
+from raytrain.report.appendix import closing_sections
 from raytrain.report.baselines import score_baselines
 from raytrain.report.calibration import calibration_tables
-from raytrain.report.closing import closing_sections
 from raytrain.report.document import Block, Report, Section
-from raytrain.report.grid import comparisons, curves, overview, replay, tables
+from raytrain.report.grid import comparisons, curves, delta_sensitivity, overview, tables
 from raytrain.report.grid.answer import answer
 from raytrain.report.grid.methods import methods, protocol_warnings
 from raytrain.report.provenance import run_warnings, subtitle
+from raytrain.results.grid import GridResult
 from raytrain.store import RunFolder
-from raytrain.store.grid_results import GridResult
 
 UNCALIBRATED = "Every other table and figure shows the models without it."
 
@@ -34,7 +34,7 @@ def compose(folder: RunFolder, result: GridResult) -> Report:
             Section("Calibration", calibration_tables(folder, result.calibration, UNCALIBRATED)),
             Section("Learning rates", [overview.rate_map(cells)]),
             Section("Training curves", curves.pictures(trials, result.epochs)),
-            Section("Sensitivity to δ", replay.blocks(folder, result)),
+            Section("Sensitivity to δ", delta_sensitivity.blocks(folder, result)),
             Section("Class by class", tables.nearest_the_mean(folder, cells)),
         ]
     return Report(

@@ -7,10 +7,10 @@ from raytrain.report.baselines import baseline_warning, describe_baselines
 from raytrain.report.calibration import describe_calibration
 from raytrain.report.folds import ABOUT_PREDICT, describe_choices, describe_spread
 from raytrain.report.grid.tables import kept_by_fold
+from raytrain.report.phrases import listed, margin_in_points, number, percent, points, sentences, when, with_interval
 from raytrain.report.provenance import describe_accuracy, patients_caveat
-from raytrain.report.wording import listed, margin_in_points, number, percent, points, sentences, when, with_interval
+from raytrain.results.grid import GridResult
 from raytrain.store import RunFolder
-from raytrain.store.grid_results import GridResult
 
 VERDICTS = {
     "non-inferior": "For {names} the rule is non-inferior: it loses less than {margin} of accuracy.",

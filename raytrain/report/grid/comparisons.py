@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from raytrain.report.document import Block, Picture, Table
-from raytrain.report.drawing import COLOURS, GREY, forest, key, legend, picture, short
-from raytrain.report.provenance import independent_unit
-from raytrain.report.wording import (
+from raytrain.report.phrases import (
     margin_in_points,
     number,
     p_value,
@@ -17,6 +15,8 @@ from raytrain.report.wording import (
     with_intervals,
     without_repeats,
 )
+from raytrain.report.plots import COLOURS, GREY, forest, key, legend, picture, short
+from raytrain.report.provenance import independent_unit
 from raytrain.store import RunFolder
 
 VERDICT_MARKS = {"non-inferior": (COLOURS[2], "o"), "inconclusive": (GREY, "s"), "inferior": (COLOURS[1], "v")}

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from raytrain.report.document import Picture
-from raytrain.report.drawing import COLOURS, key, legend, panels, picture, short, whole_ticks
-from raytrain.report.wording import when
+from raytrain.report.phrases import when
+from raytrain.report.plots import COLOURS, key, legend, panels, picture, short, whole_ticks
 
 ARCHITECTURES_PER_FIGURE = 4
 CHARACTERS_ACROSS = 100

@@ -4,11 +4,10 @@ import pandas as pd
 
 from raytrain.data.notes import count
 from raytrain.report.calibration import calibration_methods
+from raytrain.report.phrases import METRIC_NAMES, listed, margin_in_points, sentences, when
 from raytrain.report.provenance import describe_data, describe_intervals, describe_optimizer, independent_unit
-from raytrain.report.wording import METRIC_NAMES, listed, margin_in_points, sentences, when
 from raytrain.stopping import Entropy, Fixed, Patience, Rule, Settled
 from raytrain.store import RunFolder
-from raytrain.store.records import TrialRecord
 
 
 def protocol_warnings(folder: RunFolder, trials: pd.DataFrame) -> list[str]:
@@ -30,15 +29,14 @@ def methods(folder: RunFolder, trials: pd.DataFrame) -> list[str]:
     ]
 
 
-def rules_of(folder: RunFolder, trials: pd.DataFrame) -> list[Rule]:
+def rules_of(folder: RunFolder) -> list[Rule]:
     """Those of the settings, then any that earlier settings left finished."""
-    examples = trials.dropna(subset="record").drop_duplicates("stopper").record
-    recorded = [folder.record(TrialRecord, unit).rule for unit in examples]
+    recorded = (record.rule for record in folder.records().values() if record.rule)
     return list(dict.fromkeys([*folder.settings.grid.stoppers, *recorded]))
 
 
 def _training(folder: RunFolder, trials: pd.DataFrame) -> str:
-    grid, rates, rules = folder.settings.grid, trials.learning_rate, rules_of(folder, trials)
+    grid, rates, rules = folder.settings.grid, trials.learning_rate, rules_of(folder)
     architectures = [
         name + when(name == "retinet", " (an approximation of RetiNet)") for name in trials.architecture.unique()
     ]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from raytrain.report.document import Picture
-from raytrain.report.drawing import COLOURS, INK, PAGE_INCHES, key, legend, palette, panels, picture, short, whole_ticks
+from raytrain.report.plots import COLOURS, INK, PAGE_INCHES, key, legend, palette, panels, picture, short, whole_ticks
 
 MARGIN_SHARE, MARGIN_BINS = 0.14, 12
 MOST_RATES_LABELLED = 15

@@ -2,12 +2,10 @@
 
 import pandas as pd
 
-from raytrain.config.plan import RECOMMENDED
-from raytrain.evaluation.scores import METRICS
 from raytrain.report.baselines import EXPLANATION
 from raytrain.report.class_tables import HOW_TO_READ, class_columns, class_rows
 from raytrain.report.document import Table
-from raytrain.report.wording import (
+from raytrain.report.phrases import (
     hundredfold,
     number,
     sentences,
@@ -17,10 +15,12 @@ from raytrain.report.wording import (
     with_intervals,
     without_repeats,
 )
+from raytrain.results.folds import scores_of
+from raytrain.results.grid import GridResult, kept_rows
+from raytrain.results.pooled_cells import answers_on_test
+from raytrain.statistics.scores import METRICS
 from raytrain.store import RunFolder
-from raytrain.store.folds import scores_of
-from raytrain.store.grid_results import GridResult, kept_rows
-from raytrain.store.pooling import answers_on_test
+from raytrain.store.names import RECOMMENDED
 
 GROUP = ["architecture", "stopper"]
 

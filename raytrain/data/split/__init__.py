@@ -1,0 +1,1 @@
+"""Patients, copies, and splits in which neither lies on two sides."""

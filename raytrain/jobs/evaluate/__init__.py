@@ -1,0 +1,1 @@
+"""`raytrain evaluate`: an external test of a finished run."""

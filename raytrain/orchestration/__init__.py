@@ -1,1 +1,0 @@
-"""The drivers of the two jobs, and the only code that imports Ray."""
