@@ -40,15 +40,9 @@ def load_settings(
 ) -> Settings:
     """`overrides` has dotted keys, such as `grid.max_epochs`. `config` goes over `inherited`, and they over both."""
     written: dict[str, Any] = {}
-    for layer in (
-        inherited,
-        read_settings(config) if config and not isinstance(config, Mapping) else config,
-        overrides,
-    ):
-        given = (layer if isinstance(layer, Mapping) else {}).items()
-        written = merge(
-            written, {key: value for key, value in given if value is not None or key not in Settings.model_fields}
-        )
+    for layer in (inherited or {}, config if isinstance(config, Mapping) else read_settings(config) if config else {}):
+        written = merge(written, _without_empty_sections(layer))
+    written = _without_empty_sections(merge(written, overrides or {}))
     data = written.get("data")
     if isinstance(data, Mapping) and isinstance(ends := data.get("intensity_range"), str) and "," in ends:
         written = merge(written, {"data.intensity_range": [end.strip() for end in ends.split(",")]})
@@ -61,6 +55,10 @@ def load_settings(
     recipe = replace(recipe, class_weights=recipe.class_weights or settings.usual_class_weights)
     settings._section = section
     return settings.model_copy(update={"data": data, section: recipe})
+
+
+def _without_empty_sections(written: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in written.items() if value is not None or key not in Settings.model_fields}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def is_transient(error: BaseException) -> bool:
     if ends_the_run(error) or describe_failure(error) == OUT_OF_GPU_MEMORY:
         return False
     return (
-        type(error) is OSError
+        (type(error) is OSError and error.errno not in (None, errno.EROFS, errno.ENAMETOOLONG))
         or isinstance(error, ConnectionError | TimeoutError | MemoryError)
         or type(error).__module__.startswith(("ray.", "torch.distributed", *CLOUD_LIBRARIES))
         or bool(re.search("CUDA error|NCCL|gloo", str(error)))

@@ -82,8 +82,9 @@ class _Relay(tune.Callback):
         self.supervisor.updates.put((trial.config["unit"], Update("ended")))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        failure = f"its worker was lost {RETRIES + 1} times, as happens when memory runs out, or CUDA or storage fails"
-        self.supervisor.may_retry(trial.config["unit"], failure)
+        failure = f"its worker was lost {RETRIES + 1} times, as happens when memory runs out"
+        cause = getattr(trial.get_error(), "cause", None)
+        self.supervisor.may_retry(trial.config["unit"], describe_failure(cause) if cause else failure)
         self.on_trial_complete(iteration, trials, trial)
 
 

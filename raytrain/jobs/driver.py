@@ -12,6 +12,7 @@ from raytrain.config.changes import changed_values
 from raytrain.config.command_line import command_line
 from raytrain.console import show_notices
 from raytrain.data import Dataset
+from raytrain.errors import InputError
 from raytrain.files import Place, locate
 from raytrain.jobs import job_named
 from raytrain.jobs.job import Job, Overrides
@@ -39,6 +40,7 @@ class Run:
     destination: Destination
     dataset: Dataset
     deadline: float
+    is_continued: bool
     damaged: set[str]
     """The records that have to be made again."""
 
@@ -56,6 +58,11 @@ def run_job[R: Result](job: Job[Any, R], data: Place, config: Config, overrides:
     run = prepare(job, data, config, overrides, out)
     work, folder = job.check(run.remaining(), run.dataset), run.folder
     with locked(folder) as lock:
+        folder.reload()
+        if not run.is_continued and folder.holds_work():
+            raise InputError(
+                f"Another command has just trained in {folder.path}. Run this one again, to continue that."
+            )
         start(folder, job.name, run.settings, run.dataset, data, run.command, job.origin)
         logger.info(f"Run folder: {folder.path}")
         for name in sorted(run.damaged):
@@ -91,7 +98,7 @@ def prepare(job: Job[Any, Any], data: Place, config: Config, overrides: Override
     settings.calibration.check(dataset.classes)
     dataset = with_own_split(folder, dataset) if is_continued else dataset
     command = command_line(job.name, data, config, overrides, out, job.options)
-    return Run(job, command, settings, folder, destination, dataset, deadline, folder.damaged())
+    return Run(job, command, settings, folder, destination, dataset, deadline, is_continued, folder.damaged())
 
 
 def _over_own_settings(job: Job[Any, Any], folder: RunFolder, config: Config, overrides: Overrides) -> Settings:

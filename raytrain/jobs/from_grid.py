@@ -88,7 +88,7 @@ class FromGrid(Ensemble):
 
 def origin_of(grid: RunFolder) -> GridOrigin:
     """The grid with those of its kept models that have an honest validation score."""
-    kept = Winners(grid).models()
+    kept = Winners(grid).labelled()
     members = [GridMember(one.id, one.label, one.architecture, one.fold) for one in kept if one.trained_on == "train"]
     if lacking := sorted({*range(grid.num_folds)} - {member.fold for member in members}):
         where = f" in fold {lacking[0]}" if grid.num_folds > 1 else ""
@@ -108,8 +108,8 @@ def adopt(
     is fitted on, so `logits_of` gives those of some rows of the pixel cache."""
     splits = folder.images.split[folder.images.fold == member.fold]
     rows = {"train": _stack_rows(folder, member.fold)} | {split: np.flatnonzero(splits == split) for split in HELD_OUT}
-    logits = {"train": logits_of(rows["train"])} | grid.logits(member.id)
     write_bytes(folder.weights_path(member.id), read_weights(grid.weights_path(member.id)))
+    logits = {"train": logits_of(rows["train"])} | grid.logits(member.id)
     record = replace(grid.record(member.id), unit=member.id, label=member.label)
     folder.save(record, outputs_table(logits, rows, folder.info.classes), None)
 

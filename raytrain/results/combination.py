@@ -1,7 +1,6 @@
 """The votes and the stack over an ensemble's finished members. Nothing here is given the test split."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,12 +8,12 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from raytrain.combining import Combiner, HardVote, SoftVote, Stack, progressive_validation
+from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
 from raytrain.combining.combiners import Logits
 from raytrain.files import write_bytes
 from raytrain.results.folds import answer
-from raytrain.statistics.intervals import differences_with_intervals
-from raytrain.statistics.scores import Predictions, SelectionMetric, score
+from raytrain.results.recommendation import recommend
+from raytrain.statistics.scores import score
 from raytrain.stopping import Epoch
 from raytrain.store.folder import RunFolder
 from raytrain.store.records import to_json
@@ -51,19 +50,6 @@ def combination_of(folder: RunFolder, fold: int, train: Logits, train_targets: n
     combination = _combine(folder, fold, train, train_targets, val, basis)
     write_bytes(path, to_json(combination))
     return combination
-
-
-def recommend(
-    answers: Mapping[str, Predictions], targets: np.ndarray, groups: np.ndarray, metric: SelectionMetric
-) -> str:
-    """The stack, unless the 95% interval of another model's lead over it lies above zero.
-
-    The highest of several scores on a small validation set is mostly the luckiest.
-    """
-    stack = answers[Stack.name]
-    leads = {name: differences_with_intervals(targets, own, stack, groups, None) for name, own in answers.items()}
-    clear = {name: lead[metric] for name, lead in leads.items() if lead[f"{metric}_low"] > 0}
-    return max(clear, key=clear.__getitem__, default=Stack.name)
 
 
 def _combine(

@@ -74,11 +74,12 @@ class Winners:
     def without_weights(self) -> list[UnitRecord]:
         return [record for record in self.best.values() if not self.folder.has_weights(record.id)]
 
-    def models(self) -> list[UnitRecord]:
-        """Those with weights, labelled `architecture/rule`."""
+    def labelled(self) -> list[UnitRecord]:
+        """As `architecture/rule`."""
         labels = rule_labels(record.rule for record in grid_records(self.folder))
-        kept = (record for record in self.best.values() if self.folder.has_weights(record.id))
-        labelled = (replace(record, label=f"{record.architecture}/{labels[record.rule]}") for record in kept)
+        labelled = (
+            replace(record, label=f"{record.architecture}/{labels[record.rule]}") for record in self.best.values()
+        )
         return sorted(labelled, key=lambda record: record.id)
 
     def _contest(self, record: UnitRecord) -> UnitRecord | None:
@@ -99,7 +100,8 @@ def grid_records(folder: RunFolder) -> list[UnitRecord]:
 def derive_grid(folder: RunFolder) -> GridResult:
     """Write every table, and `models.json`."""
     records, winners = grid_records(folder), Winners(folder)
-    labels, models, lost = rule_labels(record.rule for record in records), winners.models(), winners.without_weights()
+    labels, lost = rule_labels(record.rule for record in records), winners.without_weights()
+    models = [record for record in winners.labelled() if folder.has_weights(record.id)]
     for path in list_files(folder.path / "weights"):
         if path.stem in winners.losers:
             remove(path)

@@ -79,7 +79,11 @@ def trial_run(record: UnitRecord, labels: Mapping[Rule | None, str]) -> Mirrored
     )
     tags = {"seed": params.pop("seed")}  # as a parameter, it would push the rule off the UI's parallel coordinates
     run = MirroredRun(
-        record.id, f"{record.unit} {labels[record.rule]}", params=params, tags=tags, curves=record.history
+        record.id,
+        f"{record.unit} {labels.get(record.rule, params['stopper'])}",
+        params=params,
+        tags=tags,
+        curves=record.history,
     )
     return _with_outcome(
         run, record, {**record.scores, "epochs": len(record.history) - 1, "images_seen": record.images_seen or 0}

@@ -142,3 +142,9 @@ def test_a_members_own_settings_go_over_the_shared_ones():
 def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == page(), "run `make docs`"
     assert "|  |\n" not in page(), "every setting needs a docstring"
+
+
+def test_a_null_override_resets_a_section_and_an_empty_section_in_a_file_does_not():
+    own = {"resources": {"max_hours": 2}}
+    assert load_settings("grid", own, {"resources": None}).resources.max_hours is None
+    assert load_settings("grid", {"resources": None}, inherited=own).resources.max_hours == 2

@@ -235,7 +235,15 @@ def read(source, run=None, labels=None, **options):
 @pytest.mark.parametrize("wrapper", ["", "ext"])
 @pytest.mark.parametrize(
     "folders",
-    [("CT_ill", "CT_well"), ("0", "1"), ("yes", "no"), ("001_ill", "002_well"), ("test/a", "train/b"), ("no",)],
+    [
+        ("CT_ill", "CT_well"),
+        ("0", "1"),
+        ("yes", "no"),
+        ("001_ill", "002_well"),
+        ("test/a", "train/b"),
+        ("no",),
+        ("2020/a", "2020/b"),
+    ],
 )
 def test_a_data_set_named_like_a_class_does_not_give_every_image_that_label(tmp_path, wrapper, folders):
     write_images(tmp_path / wrapper / "sick", [f"{folder}/{n}.png" for folder in folders for n in range(2)])
@@ -326,3 +334,9 @@ def test_a_grid_with_an_operating_point_gives_the_rates_in_its_calibration_table
     own = pd.read_csv(run / "calibration.csv").query("model == 'aoctnet/patience' and fold == 1")
     for rate in ("sensitivity", "specificity"):
         assert scores[rate].item() == pytest.approx(own[f"test_{rate}"].item())
+
+
+def test_a_column_that_is_the_runs_label_is_not_also_a_split(tmp_path):
+    data = write_images(tmp_path, ["a.png", "b.png"])
+    (data / "labels.csv").write_text("path,phase\na.png,sick\nb.png,normal\n")
+    assert list(read(data / "labels.csv", run={"label_column": "phase"}).label) == ["sick", "normal"]

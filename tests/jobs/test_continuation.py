@@ -8,6 +8,7 @@ from upath import UPath
 
 import raytrain
 from raytrain.demo import write_digits
+from raytrain.jobs.driver import run_job
 from raytrain.jobs.grid import Grid
 from raytrain.store import RunFolder
 from tests.store.test_formats import RELEASED, data_of
@@ -49,3 +50,25 @@ def test_a_released_run_grows_without_its_settings_file(original, tmp_path):
     assert set(pd.read_csv(original / "epochs.csv").train_loss.dropna()) < set(
         pd.read_csv(run / "epochs.csv").train_loss
     )
+
+
+def test_a_lost_winner_is_trained_again_under_a_rule_that_is_no_longer_asked_for(scans, tmp_path):
+    first = raytrain.run_grid(scans, grid_config(learning_rates=[0.01], max_epochs=3), out=tmp_path / "run")
+    next(first.folder.glob("weights/*entropy*")).unlink()
+    again = raytrain.run_grid(scans, overrides={"grid.stoppers": ["fixed"]}, out=first.folder)
+    assert again.trials.set_index("stopper").weights_kept.to_dict() == dict.fromkeys(
+        ["fixed", "entropy", "patience"], True
+    )
+
+
+def test_a_folder_that_another_command_filled_in_the_meantime_is_left_alone(scans, tmp_path):
+    run, config = tmp_path / "run", grid_config(learning_rates=[0.01], max_epochs=1)
+
+    class Slow(Grid):
+        def load(self, data, settings):
+            raytrain.run_grid(scans, config, overrides={"seed": 1}, out=run)
+            return super().load(data, settings)
+
+    with pytest.raises(raytrain.InputError, match="Another command has just trained"):
+        run_job(Slow(), scans, config, None, run)
+    assert RunFolder.open(run).settings.seed == 1

@@ -28,7 +28,7 @@ def adopted(grid, settings=QUIET, count=None):
     origin = from_grid.origin_of(grid)
     folder = start_run(grid.path.parent / "ensemble", "ensemble", settings, CLASSES, grid=origin)
     for member in origin.members[:count]:
-        from_grid.adopt(member, grid, folder, lambda rows: np.full((len(rows), 3), 1 / 3))
+        from_grid.adopt(member, grid, folder, lambda rows: np.zeros((len(rows), 3), np.float32))
     return folder
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from raytrain.config import load_settings
-from raytrain.results.combination import recommend
 from raytrain.results.ensemble import derive_ensemble
+from raytrain.results.recommendation import recommend
 from raytrain.statistics.scores import Predictions
 from raytrain.store.catalog import Catalog
 from tests.report.made_up import fill_ensemble, start_run

@@ -62,19 +62,23 @@ def under_one_class(root: UPath, class_of: Callable[[str], str], pattern: str | 
     depth = max((depth for depth, name in enumerate(shared) if class_of(name)), default=-1)
     if depth < 0 or any(class_of(name) for folder in tree for name in folder[depth:]):
         return {}
-    below = {
-        folder: [name for name in folder[depth:] if not (split_named(name) or _WRAPPER.fullmatch(name))][:1]
-        for folder in tree
+    telling = {
+        own: tuple(name for name in own[depth:] if not (split_named(name) or _WRAPPER.fullmatch(name))) for own in tree
     }
-    names = {name for own in below.values() for name in own}
-    are_alike = all(map(_PATIENT.fullmatch, names)) and len({re.sub(r"\d", "", name.lower()) for name in names}) <= 1
-    are_many = len(names) > MOST_CATEGORIES and all(re.search(r"\d", name) for name in names)
-    if not (are_alike or are_many or (pattern and {*extract(pattern, chain(*tree.values()))} == names)):
-        raise InputError(
-            f"{root} may have classes that the run does not know: {some(map(repr, sorted(names)), 10)}. They lie in "
-            f"'{shared[depth]}', which is named like a class itself. Match them with --label THEIRS=OURS. If they are "
-            "its patients, list the images in a manifest, or capture them by data.group_pattern."
+    between = common_start(telling.values())
+    below = {folder: names[len(between) :][:1] for folder, names in telling.items()}
+    varying = {*chain(*below.values())}
+    is_vouched = pattern and {*extract(pattern, chain(*tree.values()))} == varying
+    for names in [*({name} for name in between), set() if is_vouched else varying]:
+        are_alike = (
+            all(map(_PATIENT.fullmatch, names)) and len({re.sub(r"\d", "", name.lower()) for name in names}) <= 1
         )
+        if not (are_alike or (len(names) > MOST_CATEGORIES and all(re.search(r"\d", name) for name in names))):
+            raise InputError(
+                f"{root} may have classes that the run does not know: {some(map(repr, sorted(names)), 10)}. They lie "
+                f"in '{shared[depth]}', which is named like a class itself. Match them with --label THEIRS=OURS. If "
+                "they are its patients, list the images in a manifest, or capture them by data.group_pattern."
+            )
     return {folder: ("", (shared[depth], *own)) for folder, own in below.items()}
 
 

@@ -64,6 +64,7 @@ def read_sheet(source: UPath, options: DataOptions) -> Sheet:
     starts = {name: start for name, cells in tables.items() if (start := _find_header(cells, options)) is not None}
     if not starts:
         raise _no_header(source.name, tables.values(), options)
+    starts = {name: start for name, start in starts.items() if name == options.preferred.get("sheet")} or starts
     if len(starts) > 1:
         raise InputError(f"{source.name} has several sheets of labels: {some(starts, 10)}. Choose one with data.sheet.")
     [(name, start)] = starts.items()
@@ -147,7 +148,7 @@ def _workbook(name: str, content: bytes, options: DataOptions) -> dict[str, Cell
     except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
         raise InputError(f"{name} cannot be read as an Excel workbook: {error}.") from error
     if options.sheet is None:
-        return {name: rows for name, rows in tables.items() if name == options.preferred.get("sheet")} or tables
+        return tables
     if options.sheet not in tables:
         raise InputError(f"data.sheet is '{options.sheet}', but {name} has only {some(tables, 10)}.")
     return {options.sheet: tables[options.sheet]}
@@ -169,11 +170,12 @@ def _key(heading: str) -> str:
 
 def _candidates(role: str, header: list[str], options: DataOptions) -> list[int]:
     keys = [_key(heading) for heading in header]
-    chosen = {other: _key(name) for other in _USUAL_NAMES if (name := getattr(options, f"{other}_column"))}
+    preferred = {own: _key(options.preferred.get(f"{own}_column") or "") for own in ("path", "label", "group")}
+    chosen = {own: key for own, key in preferred.items() if key and key in keys}
+    chosen |= {own: _key(name) for own in _USUAL_NAMES if (name := getattr(options, f"{own}_column"))}
     if role in chosen:
         return [index for index, key in enumerate(keys) if key == chosen[role]]
-    preferred = options.preferred.get(f"{role}_column") if role != "split" else None
-    for names in [_key(preferred), *_USUAL_NAMES[role]] if preferred else _USUAL_NAMES[role]:
+    for names in _USUAL_NAMES[role]:
         if found := [i for i, key in enumerate(keys) if re.fullmatch(names, key) and key not in chosen.values()]:
             return found
     return []
