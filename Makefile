@@ -9,8 +9,8 @@ demo: .venv/installed
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -m "not slow and not servers" --numprocesses 2
 
-test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow"
+test: test-quick
+	$(BIN)/pytest -m "not slow and servers"
 
 test-all: .venv/installed-dev
 	$(BIN)/pytest

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
@@ -10,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 def collect_garbage_rarely() -> None:
     """For processes of our own. Looking for cycles takes a quarter of their time importing, and a second at exit."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would print its frozen objects as leaks
 
 
 @contextmanager

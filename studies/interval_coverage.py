@@ -105,7 +105,7 @@ def simulate(design, truth, samples, seed):
     while len(rows) < samples:
         targets, models, patients = draw(design, random)
         if (counts := np.bincount(targets, minlength=design.num_classes)).all():
-            rows.append(estimate(targets, *models, patients, design.positive, 0))
+            rows.append(estimate(targets, *models, patients, design.positive))
             cases = dict.fromkeys(METRICS, counts.min()) | {"accuracy": len(targets)}
             cases["balanced_accuracy"] = design.num_classes**2 / (1 / counts).sum()
             if design.positive:

@@ -47,5 +47,5 @@ def test_the_package_settings_and_a_users_own_code_are_sent(upload):
     assets = ["report.html", "page.html.jinja", "style.css", "logo.png"]
     kept = package_files() | {f"raytrain/report/templates/{name}" for name in assets}
     kept |= {"experiments/oct_paper.yaml", "settings/rate_0.001.yaml", "networks/tiny.py", "labels.csv"}
-    assert "raytrain/data/cache.py" in kept
+    assert "raytrain/data/pixels/cache.py" in kept
     assert upload(kept, ignore_files=(".rayignore", ".gitignore")) == kept

@@ -135,7 +135,7 @@ def test_scattered_ids_do_not_match_by_chance(tmp_path):
 def test_a_folds_model_has_seen_its_own_fold_and_their_mean_has_seen_all(spots, tmp_path):
     run = write_run(tmp_path / "run", spots, TINY, steps=0, folds=2)
     catalog = Catalog.read(UPath(run))
-    networks = {f"tiny/fold{fold}": catalog.networks["tiny"] for fold in (0, 1)}
+    networks = {f"tiny/fold{fold}": replace(catalog.networks["tiny"], fold=fold) for fold in (0, 1)}
     replace(catalog, networks=networks, means={"tiny": [*networks]}).write(UPath(run))
     result = raytrain.evaluate(run, spots, "tiny/fold1", out=tmp_path / "out")
     assert list(result.predictions.path) == list(RunFolder.open(run).images_in("test", 1).path)

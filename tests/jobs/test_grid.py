@@ -46,7 +46,7 @@ def test_without_the_stopper_a_trial_reaches_max_epochs(scans, tmp_path, monkeyp
     seen, decide = [], SharedStopper.__call__
 
     def watch(self, trial_id, result):
-        seen.append(result["update"].histories[2][-1].epoch)
+        seen.extend([result["update"].histories[2][-1].epoch] if "update" in result else [])
         return has_stopper and decide(self, trial_id, result)
 
     monkeypatch.setattr(SharedStopper, "__call__", watch)

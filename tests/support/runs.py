@@ -42,6 +42,8 @@ def ensemble_config(folder, members=MEMBERS[:2], **ensemble):
         "finetune_epochs": 4,
         "finetune_learning_rate": 0.003,
         "schedule": "plateau",  # from random weights, so few steps need the full rate and varied views
+        "warmup_epochs": 0,
+        "max_gradient_norm": None,
         "augmentation": {"min_crop_area": 0.6},
         "batch_size": 16,
     }

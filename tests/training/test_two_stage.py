@@ -76,7 +76,9 @@ def test_cached_and_uncached_stage_one_agree_on_the_same_views(new_training):
         learner.train_epoch(training.view("head", (epoch - 1) % 2), 1e-3, derive_seed(5, 1, epoch))["train_loss"]
         for epoch in range(1, 5)
     ]
-    assert [epoch.train_loss for epoch in epochs_of(training)] == pytest.approx(uncached, rel=1e-4)
+    for _ in range(4):
+        training.advance()
+    assert [epoch.train_loss for epoch in training.histories[1][1:]] == pytest.approx(uncached, rel=1e-4)
     torch.testing.assert_close(training.model.head.state_dict(), model.head.state_dict(), atol=1e-5, rtol=1e-3)
 
 
