@@ -1,4 +1,4 @@
-"""Stopping-rule grids and fine-tuned ensembles for image classifiers, on Ray, tracked in MLflow."""
+"""Image classifiers in a given time, fine-tuned ensembles and stopping-rule grids, on Ray, tracked in MLflow."""
 
 import os
 from importlib import import_module
@@ -19,6 +19,7 @@ _HOMES = {
     "WeightEntropy": "stopping.weight_entropy",
     "evaluate": "jobs.evaluate.evaluate",
     "export": "inference.onnx_export",
+    "fit": "jobs.fit",
     "inspect": "jobs.inspect",
     "load_model": "inference.model",
     "local_ray": "distributed.local",
@@ -33,6 +34,7 @@ __all__ = [
     "WeightEntropy",
     "evaluate",
     "export",
+    "fit",
     "inspect",
     "load_model",
     "local_ray",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from raytrain.jobs.driver import rebuild_report
     from raytrain.jobs.ensemble import run_ensemble
     from raytrain.jobs.evaluate.evaluate import evaluate
+    from raytrain.jobs.fit import fit
     from raytrain.jobs.grid import run_grid
     from raytrain.jobs.inspect import inspect
     from raytrain.stopping.weight_entropy import WeightEntropy

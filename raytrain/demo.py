@@ -1,4 +1,4 @@
-"""Both jobs on the handwritten digits that scikit-learn ships (Alpaydin and Kaynak, UCI, CC BY 4.0)."""
+"""Each job on the handwritten digits that scikit-learn ships (Alpaydin and Kaynak, UCI, CC BY 4.0)."""
 
 import io
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ from upath import UPath
 
 from raytrain.files import Place, locate, write_bytes
 from raytrain.jobs.ensemble import run_ensemble
+from raytrain.jobs.fit import fit
 from raytrain.jobs.grid import run_grid
 from raytrain.results.result import Result
 
 DATA = {"image_size": 32, "near_copies": "list"}  # at 8×8 pixels, different digits look like copies of each other
+FIT = {"minutes": 1, "space": {"horizontal_flip": False, "vertical_flip": False}}
 GRID = {
     "architectures": ["aoctnet", "retinet"],
     "learning_rates": [0.001, 0.002, 0.004],
@@ -31,6 +33,7 @@ ENSEMBLE = {
 def run_demo(out: Place) -> Iterator[tuple[str, Result]]:
     root = locate(out)
     digits = write_digits(root / "digits")
+    yield "fit", fit(digits, {"data": DATA | {"image_size": 56}, "fit": FIT}, out=root / "demo-fit")
     yield "grid", run_grid(digits, {"data": DATA, "grid": GRID}, out=root / "demo-grid")
     yield "ensemble", run_ensemble(digits, {"data": DATA, "ensemble": ENSEMBLE}, out=root / "demo-ensemble")
 

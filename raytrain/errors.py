@@ -15,3 +15,7 @@ def suggestion(given: str, known: Iterable[str]) -> str:
     """A sentence to append that names the nearest known word, or nothing."""
     nearest = get_close_matches(given.lower(), list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+class DownloadError(InputError):
+    """Pretrained weights that cannot be had."""

@@ -24,6 +24,8 @@ class Status:
     share_done: float
     """Of the work expected, from 0 to 1."""
     is_upper_bound: bool = False
+    headline: str = ""
+    """In place of the counts and the time left."""
 
 
 def duration(seconds: float) -> str:
@@ -49,12 +51,15 @@ class Progress:
 
     def show(self, status: Status) -> None:
         headline = f"{status.done} of {status.total} {self.noun} done, {len(status.running)} running"
-        headline += self._time_left(status)
+        headline = status.headline or headline + self._time_left(status)
         if console.is_terminal:
             lines = [Text(f"  {printable(line)}", style="dim", no_wrap=True) for line in status.running[:MOST_LINES]]
             bar = ProgressBar(total=1, completed=status.share_done, width=20)
             self.live.update(Group(bar, Text(f" {headline}"), *lines), refresh=True)
-        elif time.monotonic() - self.printed_at > SECONDS_BETWEEN_LINES[status.done == self.printed_done]:
+        elif (
+            time.monotonic() - self.printed_at
+            > SECONDS_BETWEEN_LINES[bool(status.headline) or status.done == self.printed_done]
+        ):
             console.print(printable("; ".join([headline, *status.running[:2]])))
             self.printed_at, self.printed_done = time.monotonic(), status.done
 

@@ -13,7 +13,4 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 ConfigFile = Annotated[str | None, typer.Option("--config", metavar="FILE", help="Settings, as YAML.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
 Out = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. Default: one under runs/.")]
-Estimate = Annotated[
-    bool, typer.Option("--estimate", help="A dry run that times a few steps, and predicts hours and disk space.")
-]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and show the plan; train nothing.")]

@@ -4,21 +4,23 @@ import errno
 import json
 import os
 import sys
-from typing import Annotated, NoReturn
+import time
+from pkgutil import resolve_name
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from raytrain import __version__
 from raytrain.cli import model_commands
-from raytrain.cli.arguments import BAD_INPUT, UNFINISHED, Assignments, ConfigFile, Data, DryRun, Estimate, Out, Run
+from raytrain.cli.arguments import BAD_INPUT, UNFINISHED, Assignments, ConfigFile, Data, DryRun, Out, Run
 from raytrain.environment import collect_garbage_rarely
 from raytrain.errors import CLOUD_LIBRARIES, InputError
-from raytrain.jobs import JOBS, job_named
+from raytrain.jobs import FROM_GRID, JOBS, job_named
 
-FROM_GRID = "Combine this grid's kept models instead, as they are."
+OWN_OPTIONS = {"--minutes": {"fit"}, "--from-grid": {"ensemble"}, "--estimate": JOBS.keys() - {"fit"}}
 
 app = typer.Typer(
-    help="Compare stopping rules, and fine-tune ensembles, on your own images.",
+    help="Find the best classifier for your images, fine-tune ensembles, and compare stopping rules.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -63,7 +65,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 @app.command()
 def demo(out: Annotated[str, typer.Option(metavar="DIR", help="Where the images and runs go.")] = "runs") -> None:
-    """Run both jobs on scikit-learn's handwritten digits."""
+    """Run each job on scikit-learn's handwritten digits."""
     from raytrain.demo import run_demo
 
     is_complete = True
@@ -96,6 +98,14 @@ def inspect(
 
 
 def _add_command(name: str) -> None:
+    def own(option: str, **look: Any) -> Any:
+        def refuse_elsewhere(value: object) -> object:
+            if value not in (None, False) and name not in OWN_OPTIONS[option]:
+                raise InputError(f"`{name}` has no option {option}.")
+            return value
+
+        return typer.Option(None, option, hidden=name not in OWN_OPTIONS[option], callback=refuse_elsewhere, **look)
+
     @app.command(name, help=JOBS[name][1])
     def command(
         data: Data,
@@ -103,14 +113,25 @@ def _add_command(name: str) -> None:
         assignments: Assignments = None,
         out: Out = None,
         dry_run: DryRun = False,
-        estimate: Estimate = False,
-        from_grid: str | None = typer.Option(None, metavar="RUN", hidden=name != "ensemble", help=FROM_GRID),
+        minutes: float | None = own("--minutes", metavar="N", help="The time for the whole command. Default: 10."),
+        estimate: bool = own("--estimate", help="A dry run that times a few steps, and predicts hours and disk space."),
+        from_grid: str | None = own(
+            "--from-grid", metavar="RUN", help="Combine this grid's kept models instead, as they are."
+        ),
     ) -> None:
+        started = time.time()
         from raytrain.config.loader import parse_assignments
         from raytrain.jobs import driver
 
-        job = job_named(name) if from_grid is None else job_named(name).from_grid(from_grid)
-        arguments = job, data, config, parse_assignments(assignments or ()), out
+        job = job_named(name) if from_grid is None else resolve_name(FROM_GRID)(from_grid)
+        job.started = started
+        arguments = (
+            job,
+            data,
+            config,
+            parse_assignments(assignments or ()) | ({} if minutes is None else {"fit.minutes": minutes}),
+            out,
+        )
         if estimate and job.origin:
             raise InputError("--from-grid trains no network, so there is nothing to --estimate. Try --dry-run.")
         if not (dry_run or estimate):

@@ -2,11 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from raytrain.config.schema import Settings
+from raytrain.config.space import RANGES
 
-EXTENT = ("grid.architectures", "grid.learning_rates", "grid.stoppers", "grid.repeats", "ensemble.members")
+EXTENT = (
+    "grid.architectures",
+    "grid.learning_rates",
+    "grid.stoppers",
+    "grid.repeats",
+    "ensemble.members",
+    *("fit.minutes", "fit.backbones", "fit.space.", "fit.max_networks"),
+)
 OPERATIONAL = (
     *("calibration.", "resources.", "tracking.", "report."),
     *("data.image_root", "data.encoding", "ensemble.workers_per_member", "ensemble.stack_"),
@@ -15,9 +23,14 @@ USED_FROM_GRID = ("seed", "selection_metric", "data.", "ensemble.batch_size", "e
 """All of the identity that bears on an ensemble of a grid's models, which trains only its stack."""
 
 
+def is_section(value: Any) -> TypeGuard[Mapping[str, Any]]:
+    """A rule or a range is a mapping too, but is one value."""
+    return isinstance(value, Mapping) and not {"rule", *RANGES} & value.keys()
+
+
 def flatten(written: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in written.items():
-        if isinstance(value, Mapping) and "rule" not in value:
+        if is_section(value):
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

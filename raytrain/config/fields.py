@@ -36,7 +36,7 @@ def parse_rule(written: Any) -> Rule:
     return build(RULES[name], settings)
 
 
-def _as_list(written: Any) -> Any:
+def as_list(written: Any) -> Any:
     if isinstance(written, str):
         return [item.strip() for item in written.split(",")]
     return [written] if isinstance(written, Mapping | int | float | Rule) else written
@@ -53,4 +53,4 @@ def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 RuleSetting = Annotated[Rule, PlainValidator(parse_rule), PlainSerializer(lambda rule: rule.settings)]
-type Several[T] = Annotated[tuple[T, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
+type Several[T] = Annotated[tuple[T, ...], BeforeValidator(as_list), AfterValidator(_distinct)]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import yaml
 from pydantic import ValidationError
 
+from raytrain.config.changes import is_section
 from raytrain.config.schema import IMAGE_SIZES, Section, Settings
 from raytrain.errors import InputError, suggestion
 from raytrain.files import Place, locate
@@ -74,12 +75,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes`, whose keys may be dotted. Sections are merged; a rule is replaced whole."""
+    """`base` with `changes`, whose keys may be dotted. Sections are merged; a rule or a range is replaced whole."""
     merged = dict(base)
     for dotted, value in changes.items():
         key, _, rest = str(dotted).partition(".")
         value = {rest: value} if rest else value
-        if isinstance(value, Mapping) and "rule" not in value:
+        if is_section(value):
             value = merge(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
         merged[key] = _paths_as_text(value)
     return merged

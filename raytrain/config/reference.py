@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from raytrain.config.fields import adapter
 from raytrain.config.schema import MemberSettings, RecipeSettings, Settings
+from raytrain.config.space import Domain
 from raytrain.stopping import RULES
 
 INTRODUCTION = """# Settings
@@ -22,7 +23,7 @@ Running a command again continues its run folder. A key that the command leaves 
 not the default below; give `null` to remove a limit such as `resources.max_hours`. These may change:
 
 - **Extent**, where only what is new is trained: `grid.architectures`, `grid.learning_rates`, `grid.stoppers`,
-  `grid.repeats` and `ensemble.members`.
+  `grid.repeats`, `ensemble.members`, and all of `fit` but `class_weights`.
 - **Operational**, which are free: `calibration`, `resources`, `tracking`, `report`, `data.image_root`,
   `data.encoding`, `ensemble.workers_per_member` and `ensemble.stack_*`.
 
@@ -42,7 +43,7 @@ def keys_of(section: Any, written: dict[str, Any], prefix: str = "") -> Iterator
     descriptions = _descriptions(type(section))
     for name, default in written.items():
         value = getattr(section, name)
-        if is_dataclass(value) or isinstance(value, BaseModel):
+        if (is_dataclass(value) and not isinstance(value, Domain)) or isinstance(value, BaseModel):
             yield from keys_of(value, default, f"{prefix}{name}.")
         else:
             yield Key(prefix + name, default, " ".join(descriptions.get(name, "").split()))
@@ -66,6 +67,7 @@ def known_keys() -> list[str]:
         *Settings.model_fields,
         *(key.name for key in keys_of(defaults, defaults.model_dump(mode="json"))),
         *(f"{holder}.{key}" for holder in ("grid.stoppers", "ensemble.stopper") for key in rule_keys),
+        *(f"fit.backbones.{key}" for key in ("name", "alias", "weights")),
         *(f"ensemble.members.{key}" for key in member_keys),
     ]
 
@@ -73,7 +75,7 @@ def known_keys() -> list[str]:
 def page() -> str:
     def table(title: str, keys: list[Key]) -> str:
         def shown(default: Any) -> str:
-            if isinstance(default, list):
+            if isinstance(default, list | dict):
                 return ""
             return f"`{default if isinstance(default, str) else json.dumps(default)}`"
 

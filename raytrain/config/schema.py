@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PositiveFloat
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, PositiveFloat
 
 from raytrain.config.fields import STRICT, RuleSetting, Several, adapter, build
+from raytrain.config.space import Space
 from raytrain.data.notes import some
 from raytrain.data.options import DataOptions
 from raytrain.errors import InputError
@@ -14,10 +15,10 @@ from raytrain.statistics.scores import SelectionMetric
 from raytrain.stopping import Entropy, Patience
 from raytrain.training.recipes import MemberRecipe, Precision, TrialRecipe
 
-Section = Literal["grid", "ensemble"]
+Section = Literal["grid", "ensemble", "fit"]
 """A job reads one of these, and all other sections."""
 
-IMAGE_SIZES: dict[Section, int] = {"grid": 100, "ensemble": 224}
+IMAGE_SIZES: dict[Section, int] = {"grid": 100, "ensemble": 224, "fit": 224}
 PAPER_ARCHITECTURES = (
     *("alexnet", "vgg11", "vgg13", "vgg16", "vgg19", "resnet18", "resnet34", "resnet50"),
     *("retinet", "aoctnet", "deepoct", "octnet"),
@@ -50,22 +51,26 @@ class RecipeSettings(MemberRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MemberSettings:
+class BackboneSettings:
     name: str
-    """A timm model, with the tag of its weights."""
+    """A timm model, with the tag of its weights, or `hf-hub:OWNER/NAME`."""
     alias: str | None = None
     """What the tables call it, where two members are the same model."""
     weights: str | None = None
-    """A local file of the pretrained weights, in place of the download."""
-    own: Mapping[str, Any] = field(default_factory=dict)
+    """A local file of the pretrained weights, or an earlier run's folder, in place of the download."""
 
     @property
     def label(self) -> str:
         return self.alias or self.name
 
     def written(self) -> str | dict[str, Any]:
-        named = {key: value for key in _MEMBER_KEYS if (value := getattr(self, key))} | dict(self.own)
+        named = {key: value for key in _MEMBER_KEYS if (value := getattr(self, key))} | dict(getattr(self, "own", {}))
         return named if len(named) > 1 else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberSettings(BackboneSettings):
+    own: Mapping[str, Any] = field(default_factory=dict)
 
 
 _MEMBER_KEYS = ("name", "alias", "weights")
@@ -100,15 +105,40 @@ class EnsembleSettings(RecipeSettings):
     """More than one trains each member with DistributedDataParallel."""
 
 
+Backbone = Annotated[
+    BackboneSettings,
+    PlainValidator(
+        lambda written: build(BackboneSettings, written if isinstance(written, Mapping) else {"name": written})
+    ),
+    PlainSerializer(BackboneSettings.written),
+]
+_AUTO = BeforeValidator(lambda written: None if written == "auto" else written)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    minutes: float = field(default=10, metadata={"gt": 0})
+    """From the command's start to its report, downloads aside. Raising it continues the run for the difference."""
+    backbones: Annotated[Several[Backbone] | None, _AUTO] = None
+    """timm names, `hf-hub:OWNER/NAME`, or mappings of `name`, `weights` (a file or an earlier run) and optionally
+    `alias`. Default, or `auto`: the [portfolio](fit.md#backbones)."""
+    max_networks: int = field(default=5, metadata={"ge": 1})
+    """In the final model, or in each fold's. It bounds the cost of predicting."""
+    class_weights: Literal["none", "balanced"] | None = None
+    """In the heads, the first fine-tunings and the stack. Default: `balanced`, or `none` where `selection_metric` is
+    `accuracy`."""
+    space: Space = field(default_factory=Space)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CalibrationSettings:
     temperature: bool = False
-    """Scale each model's probabilities by a temperature, fitted on validation."""
+    """Scale each model's probabilities by a temperature, fitted on validation. In `fit` the default is true."""
     sensitivity: float | None = field(default=None, metadata={"gt": 0, "le": 1})
     """Of two classes: answer by the threshold that finds this share of the positive class on validation."""
     balance: bool | None = None
     """Without `sensitivity`: shift the decision, on validation, until every class counts alike. The probabilities stay
-    as they are. Default: in an ensemble, where one class has twice the training images of another and
+    as they are. Default: in `fit` and an ensemble, where one class has twice the training images of another and
     `selection_metric` is not `accuracy`."""
 
     @property
@@ -142,7 +172,7 @@ class TrackingSettings:
     experiment: str = "raytrain"
     """The MLflow experiment."""
     log_model: bool = True
-    """Log an ensemble's recommended model, weights included, as an MLflow model."""
+    """Log the recommended model of `fit` or an ensemble, weights included, as an MLflow model."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +193,7 @@ class Settings(BaseModel):
     selection_metric: SelectionMetric = "balanced_accuracy"
     """The validation score that chooses checkpoints, members and winners. The papers use `accuracy`."""
     data: DataOptions = DataOptions()
+    fit: FitSettings = FitSettings()
     grid: GridSettings = GridSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     calibration: CalibrationSettings = CalibrationSettings()

@@ -19,7 +19,7 @@ class DataOptions:
     """Values for settings that are not given, to be used only where the data has them: a run's, for another set."""
 
     image_size: int | None = field(default=None, metadata={"ge": 8, "le": 2048})
-    """The side, in pixels, of the square that images are resized to. Default: 100 for a grid, 224 for an ensemble."""
+    """The side, in pixels, of the square that images are resized to. Default: 100 for a grid, else 224."""
 
     resize: Resize = "stretch"
     """How an image becomes square: `stretch` it, `pad` it with black, or `crop` its centre."""

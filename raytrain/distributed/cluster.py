@@ -10,14 +10,13 @@ from pathlib import Path
 import ray
 
 from raytrain.distributed.connection import connected
-from raytrain.distributed.file_transfer import DriverFile, run_on
+from raytrain.distributed.file_transfer import run_on
 from raytrain.distributed.resources import Node, Request
 from raytrain.distributed.worker import WorkerConfig
 from raytrain.errors import InputError
 from raytrain.models.footprint import Footprint
 from raytrain.store.placement import check_reachable
 from raytrain.store.session import Session
-from raytrain.training.examples import Splits
 
 logger = logging.getLogger(__name__)
 
@@ -64,18 +63,7 @@ class Cluster:
 def cluster_for(session: Session, weights: Mapping[str, Path]) -> Iterator[Cluster]:
     with connected(session.folder) as is_this_machine:
         _check_live_nodes(session)
-        dataset = session.dataset
-        config = WorkerConfig(
-            folder=session.folder,
-            lock=session.lock,
-            settings=session.folder.settings,
-            classes=dataset.classes,
-            folds=tuple(Splits.of(dataset, fold) for fold in range(dataset.num_folds)),
-            pixels={size: DriverFile.of(path) for size, path in dataset.pixels.items()},
-            weights={network: DriverFile.of(path) for network, path in weights.items()},
-            deadline=session.deadline,
-        )
-        yield Cluster(is_this_machine, Node.expected(is_this_machine), config)
+        yield Cluster(is_this_machine, Node.expected(is_this_machine), WorkerConfig.of(session, weights))
 
 
 def _check_live_nodes(session: Session) -> None:

@@ -25,6 +25,7 @@ LIBRARY_SWITCHES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints to stdout whatever the verbosity
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the run folder is the record, and Tuner.restore is not used
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # the scheduler reads its metric from the update
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_METRICS_ENABLED": "0",

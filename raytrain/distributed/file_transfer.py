@@ -34,11 +34,11 @@ class DriverFile:
         is_named_by_content = source.is_relative_to(cache_folder() / "pixels")
         identity = source.name if is_named_by_content else f"{source}:{status.st_size}:{status.st_mtime_ns}"
         name = hashlib.sha256(identity.encode()).hexdigest()[:32] + source.suffix
-        return cls(source, ray.get_runtime_context().get_node_id(), status.st_size, name)
+        return cls(source, _this_node(), status.st_size, name)
 
     def fetch(self) -> Path:
         """The file on this worker's node. The first worker to ask fetches it, and the others wait for that."""
-        if ray.get_runtime_context().get_node_id() == self.node_id:
+        if _this_node() == self.node_id:
             return self.source
         copy = cache_folder() / "shipped" / self.name
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +48,10 @@ class DriverFile:
                     for offset in range(0, self.size, CHUNK_BYTES):
                         file.write(ray.get(run_on(self.node_id, _read_chunk, self.source, offset)))
         return copy
+
+
+def _this_node() -> str:
+    return ray.get_runtime_context().get_node_id() if ray.is_initialized() else ""
 
 
 def _read_chunk(path: Path, offset: int) -> bytes:

@@ -63,7 +63,7 @@ class SharedStopper(Stopper):
         self._rules, self.is_cancelled = rules_by_unit, False
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        rules = self._rules[result["config"]["unit"]]
+        rules = self._rules.get(result["config"]["unit"], ())
         history = result["update"].histories.get(2, []) if "update" in result else []
         return bool(rules and history) and all(rule.stop_epoch(history) for rule in rules)
 

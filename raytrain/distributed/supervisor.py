@@ -20,6 +20,7 @@ from raytrain.distributed.worker import Update
 from raytrain.errors import InputError
 from raytrain.models.footprint import Footprint
 from raytrain.progress import Progress, Status, duration
+from raytrain.stopping import Epoch
 from raytrain.store.lock import check_held
 from raytrain.store.records import UnitRecord
 from raytrain.tracking import Tracker
@@ -34,6 +35,8 @@ EXPLANATION_SECONDS = 90
 class Supervisor(ABC):
     """Runs units, the largest first. `observe` is shown each record as it grows, and once it is finished."""
 
+    out_of_time = "resources.max_hours is spent. Run the same command again to continue."
+
     def __init__(
         self,
         units: Sequence[Unit],
@@ -47,12 +50,13 @@ class Supervisor(ABC):
         self.units = {unit.id: unit for unit in sorted(units, key=lambda unit: -self._most_work[unit.id])}
         workers = self.workers_per_unit
         needs = {unit.network: (footprints[unit.network], unit.recipe.batch_size // workers) for unit in units}
-        by_network = cluster.requests(needs, num_planned, workers)
+        by_network = cluster.requests(needs, num_planned, workers) if units else {}
         self.requests = {unit.id: by_network[unit.network] for unit in units}
         self.updates: SimpleQueue[tuple[str, Update]] = SimpleQueue()
         self.failures: dict[str, str] = {}
         self.fatal: BaseException | None = None
         self.is_cancelled = False
+        self.histories: dict[str, dict[int, list[Epoch]]] = {}
         self._running: dict[str, Update] = {}
         self._ended: set[str] = set()
         self._work_done: dict[str, int] = {}
@@ -65,6 +69,12 @@ class Supervisor(ABC):
     @abstractmethod
     def run(self) -> None:
         """Train everything, in a thread of its own, and report to `updates`. Return soon once `is_cancelled`."""
+
+    def add(self, unit: Unit, request: Request) -> None:
+        """From Ray's thread, so the tables that the main thread walks through are replaced and not changed."""
+        self.requests[unit.id] = request
+        self.units = self.units | {unit.id: unit}
+        self._most_work = self._most_work | {unit.id: self._work(unit, unit.max_epochs)}
 
     def may_retry(self, unit: str, failure: str) -> bool:
         """Only with more of a GPU. Otherwise the failure is final."""
@@ -84,10 +94,10 @@ class Supervisor(ABC):
                 waiting = _ResourceWait(60 * self.config.settings.resources.wait_minutes)
                 while wait([training], TICK_SECONDS).not_done:
                     progress.show(status := self.poll())
-                    waiting.check(status, set(self.requests.values()))
+                    waiting.check(status, set(self.requests.copy().values()))
                     check_held(folder, lock)
                     if time.time() > self.config.deadline:
-                        logger.warning("resources.max_hours is spent. Run the same command again to continue.")
+                        logger.warning(self.out_of_time)
                         return
             self.poll()
             training.result()
@@ -117,6 +127,7 @@ class Supervisor(ABC):
             else:
                 logger.warning(f"{unit} lost its worker, and will go on from its last checkpoint.")
             if update.histories:
+                self.histories[unit] = update.histories
                 self.cluster.note_device(update.device, self.requests[unit])
                 epochs = {stage: len(history) - 1 for stage, history in update.histories.items()}
                 self._work_done[unit] = self._work(self.units[unit], epochs)

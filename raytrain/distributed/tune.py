@@ -24,20 +24,22 @@ class TuneSupervisor(Supervisor):
     def run(self) -> None:
         waiting = list(self.units)
         while waiting and not self.is_cancelled:
-            self._fit(waiting, relay := _Relay(self))
+            self.tune(relay := Relay(self), {"unit": tune.grid_search(waiting)})
             waiting = relay.to_retry
 
-    def _fit(self, units: list[str], relay: _Relay) -> None:
-        bundles = {unit: self.requests[unit].resources for unit in units}
+    def tune(self, relay: Relay, space: dict[str, Any], **search: Any) -> None:
+        requests = self.requests  # not `self`, which Tune cannot pickle
         trainable = tune.with_resources(
             tune.with_parameters(UnitTrainable, worker_config=self.config, units=self.units),
-            lambda config: tune.PlacementGroupFactory([bundles[config["unit"]]]),
+            lambda config: tune.PlacementGroupFactory([requests[config["unit"]].resources]),
         )
         with tempfile.TemporaryDirectory(prefix="raytrain-tune-", ignore_cleanup_errors=True) as scratch:
             tune.Tuner(
                 trainable,
-                param_space={"unit": tune.grid_search(units)},
-                tune_config=tune.TuneConfig(reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id),
+                param_space=space,
+                tune_config=tune.TuneConfig(
+                    reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id, **search
+                ),
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     stop=relay.stopper,
@@ -49,7 +51,7 @@ class TuneSupervisor(Supervisor):
             ).fit()
 
 
-class _Relay(tune.Callback):
+class Relay(tune.Callback):
     """Passes results on at once, so that nothing of ours slows Tune's loop."""
 
     def __init__(self, supervisor: Supervisor) -> None:
@@ -94,7 +96,7 @@ class UnitTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.results = _results(self.units[new_config["unit"]], self.worker_config)
+        self.results = _results(new_config.get("proposed") or self.units[new_config["unit"]], self.worker_config)
         return True
 
     def step(self) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import ray
@@ -20,6 +21,7 @@ from raytrain.store.folder import HELD_OUT, RunFolder, outputs_table
 from raytrain.store.lock import check_held
 from raytrain.store.placement import check_reachable
 from raytrain.store.records import UnitRecord
+from raytrain.store.session import Session
 from raytrain.training.examples import Splits
 from raytrain.training.hardware import Hardware, dedicate_process
 from raytrain.training.outcome import Outcome
@@ -39,6 +41,20 @@ class WorkerConfig:
     pixels: dict[int, DriverFile]
     weights: dict[str, DriverFile]
     deadline: float
+
+    @classmethod
+    def of(cls, session: Session, weights: Mapping[str, Path]) -> WorkerConfig:
+        dataset = session.dataset
+        return cls(
+            folder=session.folder,
+            lock=session.lock,
+            settings=session.folder.settings,
+            classes=dataset.classes,
+            folds=tuple(Splits.of(dataset, fold) for fold in range(dataset.num_folds)),
+            pixels={size: DriverFile.of(path) for size, path in dataset.pixels.items()},
+            weights={network: DriverFile.of(path) for network, path in weights.items()},
+            deadline=session.deadline,
+        )
 
 
 @dataclass(frozen=True)
@@ -75,7 +91,10 @@ def train(
     pixels = {size: file.fetch() for size, file in config.pixels.items()}
     weights = config.weights[unit.network].fetch() if unit.network in config.weights else None
     origin: dict[str, Any] = {"pretrained_digest": file_digest(weights) if weights else "", "workers": group.size}
-    training = unit.start(Inputs(config.settings, config.folds[unit.fold], pixels, weights, hardware, group), finished)
+    training = unit.start(
+        Inputs(config.settings, config.folds[unit.fold], pixels, weights, origin["pretrained_digest"], hardware, group),
+        finished,
+    )
     identity = unit.identity and unit.identity | origin
     if (state := checkpoints.load()) and state.get("identity") == identity:
         training.resume(state)
@@ -88,7 +107,7 @@ def train(
             (record,) = (record for record in unit.records if record.rule == outcome.rule)
             finished[record.rule] = record.id
             if group.rank == 0:
-                _save(replace(record, **origin), outcome, config)
+                _save(unit.completed(replace(record, **origin)), outcome, config)
         histories = {stage: list(history) for stage, history in training.histories.items()}
         is_due = len(finished) < len(unit.records) and timer.is_due(histories[max(histories)][-1].seconds)
         if group.gather(is_due)[0]:  # all must act alike
@@ -105,7 +124,13 @@ def _save(record: UnitRecord, outcome: Outcome, config: WorkerConfig) -> None:
         for metric, value in score(splits.targets[splits.rows[split]], Predictions.most_likely(softmax(logits))).items()
         if metric in SELECTION_METRICS and math.isfinite(value)
     }
-    facts = {name: value for name, value in vars(outcome).items() if name not in ("rule", "logits", "weights")}
+    facts = {name: value for name, value in vars(outcome).items() if name not in ("rule", "logits", "weights", "facts")}
+    facts |= {"scores": scores} | outcome.facts
     outputs, weights = outputs_table(outcome.logits, splits.rows, config.classes), outcome.weights
     check_held(config.folder, config.lock)
-    config.folder.save(replace(record, scores=scores, **facts), outputs, weights if outcome.status == "ok" else None)
+    config.folder.save(replace(record, **facts), outputs, weights if outcome.status == "ok" else None)
+
+
+def save_without_result(unit: Unit, record: UnitRecord, config: WorkerConfig) -> None:
+    """For a candidate that failed or was ended, so that the search remembers it."""
+    config.folder.save(unit.completed(record), outputs_table({}, {}, config.classes), None)

@@ -20,7 +20,7 @@ from raytrain.store.folder import RUNS_OWN_FOLDERS
 logger = logging.getLogger(__name__)
 
 RUNS_OWN_FILES = re.compile(
-    r"(splits|trials|epochs|comparison|members|metrics|predictions|pooled|calibration)\.csv|.*\.(json|yaml|parquet|html)",
+    r"(splits|trials|epochs|comparison|members|metrics|predictions|search|pooled|calibration)\.csv|.*\.(json|yaml|parquet|html)",
     re.IGNORECASE,
 )
 

@@ -6,6 +6,7 @@ look. Activations count from their channel's median, or plain background would b
 And the last few resolutions are added up, as in LayerCAM, since a cell of the coarsest sees most of the image.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import dropwhile
@@ -52,8 +53,23 @@ class GradCam:
 
         gradients = LayerGradientXActivation(log_odds, self.layers, multiply_by_inputs=False).attribute(pixels)
         activations = LayerActivation(self.network, self.layers).attribute(pixels)
-        maps = [_evidence(*pair, pixels.shape[1]) for pair in zip(gradients, activations, strict=True)]
+        pairs = zip(self.layers, gradients, activations, strict=True)
+        maps = [
+            _evidence(_as_map(layer, slope), _as_map(layer, level), pixels.shape[1]) for layer, slope, level in pairs
+        ]
         return peaking_at_one(torch.stack(maps).sum(dim=0)) * beliefs[0][:, None, None]
+
+
+def _as_map(layer: nn.Module, values: torch.Tensor) -> torch.Tensor:
+    """Images × channels × rows × columns. A transformer's patches are its last tokens."""
+    if values.ndim == 3:
+        side = math.isqrt(values.shape[1])
+        return values[:, -(side**2) :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return values.permute(0, 3, 1, 2) if _is_before_attention(layer) else values
+
+
+def _is_before_attention(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.LayerNorm) and "2d" not in type(layer).__name__
 
 
 def _evidence(gradient: torch.Tensor, activation: torch.Tensor, size: int) -> torch.Tensor:
@@ -68,12 +84,16 @@ def peaking_at_one(maps: torch.Tensor) -> torch.Tensor:
 
 
 def last_feature_maps(network: nn.Module, example: torch.Tensor) -> list[nn.Module]:
-    """For each of the last resolutions, the outermost layer that ends it. A transformer or dense network has none."""
+    """For each of the last resolutions, the outermost layer that ends it. Of a transformer, what its last
+    blocks attend to. A dense network has none."""
     calls = _trace(network, example)
     sides = sorted({call.side for call in calls if isinstance(call.layer, nn.Conv2d) and call.side > 1})
     last = max((index for index, call in enumerate(calls) if call.side in sides), default=0)
     if not sides or any(isinstance(call.layer, nn.Linear) and len(call.shape) > 2 for call in calls[last:]):
-        return []
+        named = network.named_modules()
+        return [layer for name, layer in named if name.endswith(".norm1") and _is_before_attention(layer)][
+            -RESOLUTIONS:
+        ]
     uses = Counter(call.layer for call in calls)
     convolved = dropwhile(lambda call: not isinstance(call.layer, nn.Conv2d), calls)
     outermost_last = sorted((call for call in convolved if uses[call.layer] == 1), key=lambda call: -call.depth)

@@ -47,7 +47,11 @@ def _load(folder: UPath, catalog: Catalog, member: str) -> nn.Module:
         if network.kind == "member":
             from raytrain.models.member import Member  # imports timm
 
-            model: nn.Module = Member(network.architecture, shape)
+            model: nn.Module = Member(network.blueprint or network.architecture, shape)
+        elif network.image_size:
+            from raytrain.models.classifier import Classifier
+
+            model = Classifier(network.blueprint or network.architecture, shape, network.image_size)
         else:
             model = build_network(network.architecture, shape)
     path = folder / network.weights

@@ -66,7 +66,9 @@ def _cams(model: Model) -> list[GradCam]:
     example = noise(1, model.preprocessing).to(model.hardware.device)
     cams = [GradCam(network, last_feature_maps(network, example)) for network in loaded.networks]
     lacking = ", ".join(member for member, cam in zip(loaded.members, cams, strict=True) if not cam.layers)
-    reason = f"Grad-CAM needs a network that ends in convolutional feature maps, which {lacking} does not"
+    reason = (
+        f"Grad-CAM needs a network that has attention blocks or convolutional feature maps, which {lacking} does not"
+    )
     if not any(cam.layers for cam in cams):
         raise InputError(f"{reason}. Choose another model with --model, or predict without --explain.")
     if lacking:

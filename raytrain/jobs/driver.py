@@ -3,19 +3,17 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from raytrain.config import Config, Settings
 from raytrain.config.changes import changed_values
 from raytrain.config.command_line import command_line
 from raytrain.console import show_notices
-from raytrain.data import Dataset
 from raytrain.errors import InputError
 from raytrain.files import Place, locate
 from raytrain.jobs import job_named
-from raytrain.jobs.job import Job, Overrides
+from raytrain.jobs.job import Job, Overrides, Run
 from raytrain.report import build_report, refresh_report
 from raytrain.results.result import Result
 from raytrain.store import RunFolder
@@ -24,39 +22,13 @@ from raytrain.store.lock import check_free, check_held, locked
 from raytrain.store.placement import check_durable
 from raytrain.store.session import Session
 from raytrain.tracking import Destination, Tracker
-from raytrain.units import Unit
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Run:
-    """A command whose settings, folder and data are in order. Nothing has been written to the folder yet."""
-
-    job: Job[Any, Any]
-    command: str
-    settings: Settings
-    folder: RunFolder
-    destination: Destination
-    dataset: Dataset
-    deadline: float
-    is_continued: bool
-    damaged: set[str]
-    """The records that have to be made again."""
-
-    def remaining(self) -> Sequence[Unit]:
-        """The units that lack a record, each with only those that it lacks."""
-        done = {self.folder.record(name).key for name in self.folder.finished() - self.damaged}
-        units = (
-            replace(unit, records=tuple(record for record in unit.records if record.key not in done))
-            for unit in self.job.plan(self.settings)
-        )
-        return [unit for unit in units if unit.records]
-
-
 def run_job[R: Result](job: Job[Any, R], data: Place, config: Config, overrides: Overrides, out: Place | None) -> R:
     run = prepare(job, data, config, overrides, out)
-    work, folder = job.check(run.remaining(), run.dataset), run.folder
+    work, folder = job.work(run, run.remaining()), run.folder
     with locked(folder) as lock:
         folder.reload()
         if not run.is_continued and folder.holds_work():
@@ -109,7 +81,7 @@ def _over_own_settings(job: Job[Any, Any], folder: RunFolder, config: Config, ov
 
 def dry_run(run: Run) -> None:
     """Make every check that a run would, short of downloading weights, and show its plan."""
-    work = run.job.check(run.job.plan(run.settings), run.dataset, may_download=False)
+    work = run.job.work(run, run.job.plan(run.settings), may_download=False)
     planned, left = (
         {record.id for unit in units for record in unit.records} for units in (work.units, run.remaining())
     )

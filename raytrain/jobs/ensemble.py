@@ -10,6 +10,7 @@ from raytrain.config.changes import differences
 from raytrain.data import Dataset, load_dataset
 from raytrain.errors import InputError
 from raytrain.files import Place, file_digest
+from raytrain.jobs import FROM_GRID
 from raytrain.jobs.driver import run_job
 from raytrain.jobs.job import TRAIN, Job, Overrides, Work
 from raytrain.report import terminal
@@ -35,7 +36,9 @@ def run_ensemble(
     `config` is a YAML file or a mapping of the same form, and `overrides` has dotted keys such as `ensemble.members`.
     With `from_grid`, a grid's run folder, the members are the models that it kept, as they are.
     """
-    return run_job(Ensemble() if from_grid is None else Ensemble().from_grid(from_grid), data, config, overrides, out)
+    return run_job(
+        Ensemble() if from_grid is None else resolve_name(FROM_GRID)(from_grid), data, config, overrides, out
+    )
 
 
 class Ensemble(Job[MemberUnit, EnsembleResult]):
@@ -46,16 +49,13 @@ class Ensemble(Job[MemberUnit, EnsembleResult]):
     tracked_runs = staticmethod(runs.ensemble_runs)
     show_result = staticmethod(terminal.show_ensemble)
 
-    def from_grid(self, grid: Place) -> Ensemble:
-        return resolve_name("raytrain.jobs.from_grid:FromGrid")(grid)
-
     def changes(self, folder: RunFolder, settings: Settings) -> list[str]:
         changes = []
         for member in self.plan(settings):
             with suppress(InputError):  # it has no record to contradict
-                record, weights = folder.record(member.id), member.weights_file
+                record, weights = folder.record(member.id), Path(member.weights or "").expanduser()
                 changes += [f"{member.network}'s {change}" for change in differences(record.recipe, member.identity)]
-                if weights and weights.is_file() and file_digest(weights) != record.pretrained_digest:
+                if weights.is_file() and file_digest(weights) != record.pretrained_digest:
                     changes.append(f"{member.network} started from other weights than {weights}")
         return list(dict.fromkeys(changes))
 
@@ -65,8 +65,8 @@ class Ensemble(Job[MemberUnit, EnsembleResult]):
     def plan(self, settings: Settings) -> list[MemberUnit]:
         return plan_members(settings)
 
-    def pretrained_weights(self, units: Sequence[MemberUnit], may_download: bool) -> dict[str, Path]:
-        return gather_weights([member for member in units if may_download or member.weights_file])
+    def pretrained_weights(self, units: Sequence[MemberUnit], dataset: Dataset, may_download: bool) -> dict[str, Path]:
+        return gather_weights([member for member in units if may_download or member.weights], dataset.table)
 
     def show_plan(self, work: Work[MemberUnit], finished: set[str]) -> None:
         terminal.show_ensemble_plan(work.units, work.footprints, len(finished))

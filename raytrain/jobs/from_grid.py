@@ -38,6 +38,7 @@ class FromGrid(Ensemble):
     origin: GridOrigin
 
     def __init__(self, place: Place) -> None:
+        super().__init__()
         self.grid, self.options = RunFolder.open(place), ("--from-grid", str(place))
         if self.grid.settings.section != "grid":
             raise InputError(f"--from-grid needs a grid, and {self.grid.path} holds a run of `{self.grid.info.job}`.")

@@ -1,24 +1,25 @@
 """What a job is. `driver.py` takes every job through the same steps."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from upath import UPath
 
 from raytrain.config import Config, Section, Settings, load_settings
 from raytrain.data import Dataset, load_dataset
-from raytrain.errors import InputError
 from raytrain.files import Place, locate
 from raytrain.results.result import Result
 from raytrain.store.folder import GridOrigin, RunFolder
 from raytrain.store.names import default_folder
 from raytrain.store.records import UnitRecord
 from raytrain.store.session import Session
-from raytrain.tracking import Tracker
+from raytrain.tracking import Destination, Tracker
 from raytrain.tracking.runs import MirroredRun, parent_run
 from raytrain.units import Unit
 
@@ -39,12 +40,37 @@ class Work[U: Unit]:
     footprints: Mapping[str, Footprint]
 
 
+@dataclass(frozen=True)
+class Run:
+    """A command whose settings, folder and data are in order. Nothing has been written to the folder yet."""
+
+    job: Job[Any, Any]
+    command: str
+    settings: Settings
+    folder: RunFolder
+    destination: Destination
+    dataset: Dataset
+    deadline: float
+    is_continued: bool
+    damaged: set[str]
+    """The records that have to be made again."""
+
+    def remaining(self) -> Sequence[Unit]:
+        """The units that lack a record, each with only those that it lacks."""
+        done = {self.folder.record(name).key for name in self.folder.finished() - self.damaged}
+        units = (
+            replace(unit, records=tuple(record for record in unit.records if record.key not in done))
+            for unit in self.job.plan(self.settings)
+        )
+        return [unit for unit in units if unit.records]
+
+
 class Job[U: Unit, R: Result](ABC):
     """`runs_on` and `report` are given by name, since Ray and matplotlib take seconds to import."""
 
     name: ClassVar[str]
     section: ClassVar[Section]
-    defaults: ClassVar[Mapping[str, Any]] = {}
+    defaults: Mapping[str, Any] = MappingProxyType({})
     """By dotted key, where its defaults are not the schema's."""
     noun: ClassVar[str]
     """What its units are called."""
@@ -57,9 +83,8 @@ class Job[U: Unit, R: Result](ABC):
     options: Sequence[str] = ()
     """Its own, as they are typed."""
 
-    def from_grid(self, grid: Place) -> Job[U, R]:
-        """The same job on the models that a grid kept."""
-        raise InputError(f"`{self.name}` has no option --from-grid.")
+    def __init__(self) -> None:
+        self.started = time.time()
 
     def default_folder(self, data: Place, config: Config) -> UPath:
         return default_folder([self.name], locate(data), config)
@@ -78,15 +103,19 @@ class Job[U: Unit, R: Result](ABC):
     def plan(self, settings: Settings) -> Sequence[U]:
         """Every unit that the settings ask for."""
 
-    def pretrained_weights(self, units: Sequence[U], may_download: bool) -> dict[str, Path]:
+    def pretrained_weights(self, units: Sequence[U], dataset: Dataset, may_download: bool) -> dict[str, Path]:
         return {}
+
+    def work(self, run: Run, units: Sequence[U], may_download: bool = True) -> Work[U]:
+        """All that can be checked and fetched before the folder is touched."""
+        return self.check(units, run.dataset, may_download)
 
     def check(self, units: Sequence[U], dataset: Dataset, may_download: bool = True) -> Work[U]:
         if not units:  # a finished run needs neither torch nor Ray
             return Work(units, {}, {})
         from raytrain.units.preflight import check_networks, shape_of
 
-        weights = self.pretrained_weights(units, may_download)
+        weights = self.pretrained_weights(units, dataset, may_download)
         return Work(units, weights, check_networks(units, weights, shape_of(dataset)))
 
     @abstractmethod

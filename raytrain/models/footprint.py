@@ -1,7 +1,7 @@
 """What a model costs, which decides the order of trials and their share of a GPU."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +35,9 @@ class Footprint:
 
 
 @contextmanager
-def shapes_only() -> Iterator[None]:
+def shapes_only(unless: bool = False) -> Iterator[None]:
     """Networks built and run in here have no values, which is enough to measure them."""
-    with torch.device("meta"), _SkippingBatchNorm():
+    with nullcontext() if unless else torch.device("meta"), nullcontext() if unless else _SkippingBatchNorm():
         yield
 
 

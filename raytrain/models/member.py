@@ -3,8 +3,6 @@
 from pathlib import Path
 
 import torch
-from timm.layers import RmsNorm
-from timm.optim import param_groups_layer_decay
 from torch import nn
 
 from raytrain.models.architectures import Shape
@@ -21,25 +19,10 @@ class Member(nn.Module):
         network = timm_network(name, shape.image_size, weights, num_classes=0)
         self.backbone = with_input(network, Standardise(source.mean, source.std), shape.image_size)
         features = output_width(self.backbone, torch.zeros(1, shape.image_size, shape.image_size, shape.in_channels))
-        self.head = _head(name, features, 1 if shape.num_classes == 2 else shape.num_classes)
+        self.head = _head(source.name, features, 1 if shape.num_classes == 2 else shape.num_classes)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.head(self.backbone(pixels))
-
-    @property
-    def normalisation(self) -> str:
-        kinds = {"BatchNorm": nn.BatchNorm2d | nn.BatchNorm1d, "LayerNorm": nn.LayerNorm | nn.GroupNorm | RmsNorm}
-        layers = list(self.backbone.modules())
-        return next(
-            (name for name, kind in kinds.items() if any(isinstance(one, kind) for one in layers)), "other backbones"
-        )
-
-    def layers(self, decay: float) -> dict[float, list[nn.Parameter]]:
-        """The parameters by their share of the learning rate, which falls by `decay` with each block from the head."""
-        layers: dict[float, list[nn.Parameter]] = {}
-        for group in param_groups_layer_decay(self.backbone[1], layer_decay=decay):
-            layers.setdefault(group["lr_scale"], []).extend(group["params"])
-        return layers | {1.0: [*layers.get(1.0, []), *self.head.parameters()]}
 
 
 def _head(name: str, features: int, outputs: int) -> nn.Sequential:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from raytrain.report.command import without_paths
-from raytrain.report.departures import departures_table
+from raytrain.report.departures import PAPERS, departures_table
 from raytrain.report.document import Block, Code, Section, Table
 from raytrain.report.phrases import listed, sentences, whole
 from raytrain.report.provenance import SPLIT_NAMES, fold_column, has_patients
@@ -17,11 +17,11 @@ LEAKS = {"patient": "a patient", "identical": "identical pixels", "near_copy": "
 
 def closing_sections(folder: RunFolder, methods: Iterable[str], units: pd.DataFrame) -> list[Section]:
     """`units` has the `device` and `precision` of all that was trained."""
-    audit = folder.audit
+    audit, has_paper = folder.audit, folder.settings.section in PAPERS and not folder.info.from_grid
     notes = [*(f"Warning: {warning}" for warning in audit["warnings"]), sentences(*audit["decisions"])]
     return [
         Section("Data audit", [*filter(None, notes), _split_table(folder), _checks_table(folder)]),
-        Section("Methods", [*methods, *([] if folder.info.from_grid else [_against_paper(folder)])]),
+        Section("Methods", [*methods, *([_against_paper(folder)] if has_paper else [])]),
         Section(
             "Reproducing",
             [

@@ -10,15 +10,18 @@ from rich.console import Console
 from rich.table import Table
 
 from raytrain.console import printable
+from raytrain.data.notes import count
+from raytrain.progress import duration
 from raytrain.report.baselines import baseline_warning
-from raytrain.report.phrases import number, p_value, percent, points, when, with_intervals
+from raytrain.report.phrases import listed, number, p_value, percent, points, when, with_intervals
 from raytrain.results.ensemble import EnsembleResult
+from raytrain.results.fit import FitResult
 from raytrain.results.grid import GridResult, kept_rows
 from raytrain.results.result import Result
 from raytrain.store import RunFolder
 from raytrain.store.folder import GridMember
 from raytrain.store.names import RECOMMENDED, rule_labels
-from raytrain.units import MemberUnit, TrialUnit, Unit
+from raytrain.units import CandidateUnit, MemberUnit, TrialUnit, Unit
 
 if TYPE_CHECKING:
     from raytrain.models.footprint import Footprint
@@ -48,6 +51,15 @@ def show_ensemble_plan(members: Sequence[MemberUnit], footprints: Mapping[str, F
     _say_members(members, num_finished)
 
 
+def show_fit_plan(frozen: Sequence[CandidateUnit], footprints: Mapping[str, Footprint], num_finished: int) -> None:
+    rows = [
+        (one.network, f"{footprints[one.network].parameters:,}", one.recipe.image_size, one.recipe.images)
+        for one in frozen
+    ]
+    _table(["frozen backbone", "parameters", "image size", "training images"], rows)
+    _say("The sizes follow the speed that is measured. In the time that is left, the best backbones are fine-tuned.")
+
+
 def show_grid_members(members: Sequence[GridMember], num_finished: int) -> None:
     _table(["member", "record in the grid", "fold"], [(one.label, one.id, one.fold) for one in members], texts=2)
     _say_members(members, num_finished)
@@ -75,7 +87,7 @@ def show_grid(result: GridResult) -> None:
     for (architecture, stopper), own in result.pooled.groupby(["architecture", "stopper"], sort=False):
         ok = own[own.status == "ok"]
         remarks = own.status.mask((own.status == "ok") & (own.stop_reason == "max_epochs"), "capped").value_counts()
-        notes = ", ".join(f"{count} {remark}" for remark, count in remarks.items() if remark != "ok")
+        notes = ", ".join(f"{times} {remark}" for remark, times in remarks.items() if remark != "ok")
         epochs, accuracy = number(ok.epochs.mean()), percent(ok.test_accuracy.mean())
         rows.append((architecture, stopper, len(ok), epochs, accuracy, notes))
     _table(["architecture", "rule", "ok", "epochs", "test accuracy", "notes"], rows, texts=2)
@@ -118,6 +130,17 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
         )
 
 
+def describe_search(result: FitResult) -> str:
+    counts = listed(f"{number} {status}" for status, number in result.search.status.value_counts().items())
+    ending = f" It ended after {duration(result.ending.seconds)}: {result.ending.reason}." if result.ending else ""
+    return f"The search tried {count(len(result.search), 'candidate')} ({counts}).{ending}"
+
+
+def show_fit(result: FitResult) -> None:
+    _say(describe_search(result))
+    show_ensemble(result)
+
+
 def show_ensemble(result: EnsembleResult) -> None:
     caveat = _warn_of_baseline(result)
     if len(result.pooled):
@@ -157,7 +180,7 @@ def _conclude(result: Result, noun: str) -> None:
                 found += f" and {row.test_sensitivity:.1%} on test"
             _say(f"Calibration{_of_fold(result, row.fold)}: {found}.")
     if counts := Counter(record.status for record in result.records if not record.is_finished):
-        missing = " and ".join(f"{count} {status}" for status, count in counts.most_common())
+        missing = " and ".join(f"{times} {status}" for status, times in counts.most_common())
         _say(f"Of {len(result.records)} {noun}: {missing}. Running the same command again takes them up.")
     report = result.folder / "report.html"
     _say(f"Report: {report}" if report.exists() else f"Tables: {result.folder}")

@@ -8,8 +8,7 @@ import pandas as pd
 
 from raytrain.combining import fit_calibration
 from raytrain.data.notes import some
-from raytrain.results.folds import Fold
-from raytrain.statistics.scores import log_loss, score
+from raytrain.results.folds import Fold, scores_without_intervals
 from raytrain.store.folder import HELD_OUT, RunFolder
 
 logger = logging.getLogger(__name__)
@@ -53,9 +52,9 @@ def calibration_table(folder: RunFolder, folds: Sequence[Fold]) -> pd.DataFrame 
     """A row for each calibrated model and fold, or None where no calibration is asked for."""
 
     def reached(fold: Fold, model: str, split: str) -> dict[str, float]:
-        targets, answers = folder.images_in(split, fold.number).target.to_numpy(), fold.answers(model, split)
-        scores = score(targets, answers, folder.info.positive) | {"log_loss": log_loss(targets, answers)}
-        return {f"{split}_{name}": value for name, value in scores.items()}
+        return {
+            f"{split}_{name}": value for name, value in scores_without_intervals(folder, fold, model, split).items()
+        }
 
     if not folder.settings.calibration.is_wanted:
         return None

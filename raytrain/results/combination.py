@@ -1,6 +1,7 @@
 """The votes and the stack over an ensemble's finished members. Nothing here is given the test split."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from raytrain.combining import Combiner, HardVote, SoftVote, progressive_validation
+from raytrain.combining import Combiner, HardVote, SoftVote, Stack, progressive_validation
 from raytrain.combining.combiners import Logits
 from raytrain.files import write_bytes
 from raytrain.results.folds import answer
@@ -17,7 +18,6 @@ from raytrain.statistics.scores import score
 from raytrain.stopping import Epoch
 from raytrain.store.folder import RunFolder
 from raytrain.store.records import to_json
-from raytrain.training.recipes import Recipe
 
 STACK_IMAGES = 5000
 """Of the training images, at most, that a grid's models answer for the stack to be fitted on."""
@@ -38,26 +38,31 @@ class Combination:
     prefers_stack: bool = False
     """Whether `recommend` chose. Without it, the model with the best validation score was taken."""
 
+    @property
+    def stack_weights(self) -> dict[str, float]:
+        """For each member, the mean over classes of the weight on its own logit."""
+        stack = self.combiners[Stack.name]
+        blocks = np.hsplit(np.array(stack["weight"]), len(stack["members"]))
+        return {name: float(block.diagonal().mean()) for name, block in zip(stack["members"], blocks, strict=True)}
 
-def combination_of(folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits) -> Combination:
-    ensemble = folder.settings.ensemble
+
+def combination_of(
+    folder: RunFolder, fold: int, val: Logits, make_stack: Callable[[], tuple[Stack, list[Epoch]]], settings: list[Any]
+) -> Combination:
+    """`settings` are all that the stack depends on, beside the logits."""
     path = folder.path / (f"combination-fold{fold}.json" if folder.num_folds > 1 else "combination.json")
     checksums = {member: float(np.abs(logits).sum(dtype=float)) for member, logits in val.items()}
-    basis = json.dumps([checksums, ensemble.stack_epochs, ensemble.stack_learning_rate])
+    basis = json.dumps([checksums, *settings])
     with suppress(FileNotFoundError, ValidationError):
         if (saved := TypeAdapter(Combination).validate_json(path.read_bytes())).basis == basis:
             return saved
-    combination = _combine(folder, fold, train, train_targets, val, basis)
+    combination = _combine(folder, fold, val, *make_stack(), basis)
     write_bytes(path, to_json(combination))
     return combination
 
 
-def _combine(
-    folder: RunFolder, fold: int, train: Logits, train_targets: np.ndarray, val: Logits, basis: str
-) -> Combination:
-    from raytrain.training.stack import fit_stack  # imports torch
-
-    settings, metric, members = folder.settings, folder.settings.selection_metric, list(val)
+def _combine(folder: RunFolder, fold: int, val: Logits, stack: Stack, history: list[Epoch], basis: str) -> Combination:
+    metric, members = folder.settings.selection_metric, list(val)
     val_targets = folder.images_in("val", fold).target.to_numpy()
 
     def validate(combiner: Combiner) -> float:
@@ -65,19 +70,6 @@ def _combine(
         return round(float(np.nan_to_num(value)), 12)  # equal counts are a tie, however summed
 
     votes = {vote.name: progressive_validation(vote, members, validate) for vote in (HardVote, SoftVote)}
-    ensemble = settings.ensemble
-    stack, history = fit_stack(
-        members,
-        (train, train_targets),
-        (val, val_targets),
-        recipe=Recipe(
-            batch_size=ensemble.batch_size, optimizer="adamw", weight_decay=0.01, class_weights=ensemble.class_weights
-        ),
-        learning_rate=ensemble.stack_learning_rate,
-        epochs=ensemble.stack_epochs,
-        metric=metric,
-        seed=settings.seed,
-    )
     combiners = {name: vote for name, (vote, _) in votes.items()} | {stack.name: stack}
     singles = {member: SoftVote([member]) for member in members}
     answers = {name: answer(model, val) for name, model in (singles | combiners).items()}

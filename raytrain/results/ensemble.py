@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from raytrain.combining import Stack
 from raytrain.results.calibration import calibrated
 from raytrain.results.combination import Combination, combination_of
 from raytrain.results.folds import Fold, pooled_answers, scores_of
@@ -15,6 +17,7 @@ from raytrain.statistics.scores import METRICS
 from raytrain.stopping import Epoch
 from raytrain.store.folder import HELD_OUT, RunFolder
 from raytrain.store.records import UnitRecord
+from raytrain.training.recipes import Recipe
 from raytrain.units import plan_members
 
 MEMBER_COLUMNS = [
@@ -59,10 +62,45 @@ def derive_ensemble(folder: RunFolder) -> EnsembleResult:
             folder.check_weights(record.id)
         fold = Fold.of(folder, number, own)
         if own:
-            train, val = (fold.logits["train"], folder.targets(own[0].id, "train")), fold.logits["val"]
-            combinations[number] = made = combination_of(folder, number, *train, val)
-            fold = replace(fold, catalog=replace(fold.catalog, recommended=made.recommended, combiners=made.combiners))
-        folds.append(calibrated(folder, fold, usually_balanced=True))
+            settings = [folder.settings.ensemble.stack_epochs, folder.settings.ensemble.stack_learning_rate]
+            make_stack = partial(_train_stack, folder, fold, own[0])
+            combinations[number] = combination_of(folder, number, fold.logits["val"], make_stack, settings)
+        folds.append(combined(folder, fold, combinations.get(number)))
+    fields = write_results(folder, folds, *ensemble_tables(folder, records, folds))
+    return EnsembleResult(records=records, combinations=combinations, **fields)
+
+
+def _train_stack(folder: RunFolder, fold: Fold, member: UnitRecord) -> tuple[Stack, list[Epoch]]:
+    from raytrain.training.stack import fit_stack  # imports torch
+
+    settings, ensemble = folder.settings, folder.settings.ensemble
+    return fit_stack(
+        list(fold.logits["val"]),
+        (fold.logits["train"], folder.targets(member.id, "train")),
+        (fold.logits["val"], folder.images_in("val", fold.number).target.to_numpy()),
+        recipe=Recipe(
+            batch_size=ensemble.batch_size, optimizer="adamw", weight_decay=0.01, class_weights=ensemble.class_weights
+        ),
+        learning_rate=ensemble.stack_learning_rate,
+        epochs=ensemble.stack_epochs,
+        metric=settings.selection_metric,
+        seed=settings.seed,
+    )
+
+
+def combined(folder: RunFolder, fold: Fold, combination: Combination | None) -> Fold:
+    """With its votes and its stack, and calibrated."""
+    if combination:
+        fold = replace(
+            fold, catalog=replace(fold.catalog, recommended=combination.recommended, combiners=combination.combiners)
+        )
+    return calibrated(folder, fold, usually_balanced=True)
+
+
+def ensemble_tables(
+    folder: RunFolder, records: Sequence[UnitRecord], folds: Sequence[Fold]
+) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+    """The pooled scores, and the others by name."""
     members = pd.DataFrame(map(_row, records), columns=MEMBER_COLUMNS).convert_dtypes()
     epochs = pd.DataFrame(
         [
@@ -75,8 +113,7 @@ def derive_ensemble(folder: RunFolder) -> EnsembleResult:
     )
     metrics, predictions = _score(folder, folds)
     pooled = (_score_pooled(folder, folds) if len(folds) > 1 else metrics).drop(columns="fold")
-    tables = {"members": members, "epochs": epochs, "metrics": metrics, "predictions": predictions}
-    return EnsembleResult(records=records, combinations=combinations, **write_results(folder, folds, pooled, tables))
+    return pooled, {"members": members, "epochs": epochs, "metrics": metrics, "predictions": predictions}
 
 
 def _row(record: UnitRecord) -> dict[str, object]:

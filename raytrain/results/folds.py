@@ -13,7 +13,7 @@ from raytrain.combining import Calibration, Combiner
 from raytrain.combining.combiners import Logits
 from raytrain.data.split.splitter import SPLITS
 from raytrain.statistics.intervals import score_with_intervals
-from raytrain.statistics.scores import Predictions
+from raytrain.statistics.scores import Predictions, log_loss, score
 from raytrain.store.catalog import Catalog, Network
 from raytrain.store.folder import RunFolder
 from raytrain.store.names import RECOMMENDED, in_fold
@@ -53,6 +53,11 @@ class Fold:
 
     def answers(self, model: str, split: str) -> Predictions:
         return answer(self.catalog.combiner(model), self.logits[split])
+
+
+def scores_without_intervals(folder: RunFolder, fold: Fold, model: str, split: str) -> dict[str, float]:
+    targets, answers = folder.images_in(split, fold.number).target.to_numpy(), fold.answers(model, split)
+    return score(targets, answers, folder.info.positive) | {"log_loss": log_loss(targets, answers)}
 
 
 def pooled_answers(folds: Sequence[Fold], split: str) -> dict[str, Predictions]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter
 from upath import UPath
@@ -14,19 +14,22 @@ from raytrain.errors import InputError, suggestion
 from raytrain.files import read_json, write_json
 from raytrain.store import migrations
 from raytrain.store.folder import RunInfo
-from raytrain.store.records import UnitRecord
+from raytrain.store.records import Kind, UnitRecord
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Network:
-    kind: Literal["scratch", "member"]
+    kind: Kind
     architecture: str
     weights: str
     """Relative to the run folder."""
     validated: bool = True
     fold: int = 0
+    image_size: int | None = None
+    """What a candidate resizes its input to."""
+    blueprint: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,13 @@ class Catalog:
         """The networks of some finished records, by their labels."""
         networks = {
             one.label: Network(
-                one.kind, one.architecture, f"weights/{one.id}.safetensors", one.trained_on == "train", one.fold
+                one.kind,
+                one.architecture,
+                f"weights/{one.id}.safetensors",
+                one.trained_on == "train",
+                one.fold,
+                one.recipe.get("image_size"),
+                one.blueprint,
             )
             for one in records
         }
@@ -68,9 +77,9 @@ class Catalog:
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} has no readable models.json. `raytrain report {folder}` writes it.") from error
 
-    def write(self, folder: UPath) -> None:
+    def write(self, folder: UPath, announce: bool = True) -> None:
         """With a notice if that changes which model answers by default."""
-        before = _default_model(folder)
+        before = _default_model(folder) if announce else None
         write_json(folder / "models.json", asdict(self))
         if before and before != _default_model(folder):
             is_renamed = before.recommended != self.recommended

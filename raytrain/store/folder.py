@@ -17,6 +17,7 @@ from upath import UPath
 
 from raytrain.config import Settings, load_settings
 from raytrain.config.loader import read_settings
+from raytrain.config.schema import IMAGE_SIZES
 from raytrain.data import Preprocessing
 from raytrain.errors import InputError
 from raytrain.files import Place, is_local, list_files, locate, read_json, remove, write_bytes, write_json
@@ -128,7 +129,7 @@ class RunFolder:
         written = read_settings(self.path / "config.yaml")
         if self.info.format_version < 3:
             written = migrations.settings(written, self.images)
-        return load_settings("grid" if "grid" in written else "ensemble", written)
+        return load_settings(next(section for section in IMAGE_SIZES if section in written), written)
 
     @property
     def num_folds(self) -> int:
@@ -169,6 +170,10 @@ class RunFolder:
 
     def records(self) -> dict[str, UnitRecord]:
         return self.read_each(sorted(self.finished()), self.record)
+
+    def intact(self) -> list[UnitRecord]:
+        """The records that can be read."""
+        return [self.record(name) for name in sorted(self.finished() - self.damaged())]
 
     def read_each[T](self, names: Iterable[str], read: Callable[[str], T]) -> dict[str, T]:
         """Side by side in a bucket, where each request is slow."""
@@ -227,12 +232,16 @@ class RunFolder:
         return name in self._whole_weights
 
     def damaged(self) -> set[str]:
-        """The records with a file that cannot be read. Only members count their weights: a trial may have lost."""
+        """The records with a file that cannot be read. Only members count their weights: others may have lost."""
 
         def is_damaged(name: str) -> bool:
             with suppress(InputError):
                 self._outputs(name)
-                return bool(self.record(name).label) and not self.has_weights(name)
+                return (
+                    self.record(name).kind != "candidate"
+                    and bool(self.record(name).label)
+                    and not self.has_weights(name)
+                )
             return True
 
         return {name for name, is_so in self.read_each(self.finished(), is_damaged).items() if is_so}
@@ -269,6 +278,8 @@ def outputs_table(
     logits: Mapping[str, np.ndarray], rows: Mapping[str, np.ndarray], classes: Sequence[str]
 ) -> pd.DataFrame:
     """Logits by split as one table, in which `image` counts a fold's rows of `splits.csv` from 0."""
+    if not logits:
+        return pd.DataFrame({"split": [], "image": []})
     names = [f"logit_{name}" for name in classes[-logits["test"].shape[1] :]]  # of two, only the second may have one
     return pd.concat(
         pd.DataFrame(values, columns=names).assign(split=split, image=rows[split].astype(np.int32))

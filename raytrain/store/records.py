@@ -11,10 +11,12 @@ from raytrain.stopping import Epoch, Rule
 from raytrain.stopping.health import Status
 from raytrain.training.recipes import Cell, TrainedOn
 
+Kind = Literal["scratch", "member", "candidate"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class UnitRecord:
-    """One result of a unit: a member has one, and a trial has one for each of its rules.
+    """One result of a unit: a member or a candidate has one, and a trial has one for each of its rules.
 
     Until it is finished it holds only its plan, and is not stored.
     """
@@ -23,7 +25,7 @@ class UnitRecord:
     unit: str
     label: str = ""
     """A member's name. A trial's depends on which other rules the grid has, so it is not stored."""
-    kind: Literal["scratch", "member"]
+    kind: Kind
     architecture: str
     fold: int = 0
     seed: int = 0
@@ -31,7 +33,7 @@ class UnitRecord:
     """The settings that are its own, as in a settings file, with `name` and `stopper`."""
     trained_on: TrainedOn = "train"
 
-    status: Status | Literal["failed", "unfinished"] = "unfinished"
+    status: Status | Literal["pruned", "failed", "unfinished"] = "unfinished"
     stop_reason: str | None = None
     histories: dict[int, list[Epoch]] = field(default_factory=dict)
     """By stage. Training from scratch counts as stage 2, which trains all layers."""
@@ -48,6 +50,16 @@ class UnitRecord:
     workers: int | None = None
     pretrained_digest: str = ""
     """SHA-256 of the file of pretrained weights."""
+    blueprint: str = ""
+    """How to build a hub's network without the hub."""
+    licence: str | None = None
+    """Of the pretrained weights."""
+
+    elapsed: float = 0
+    """For a candidate: the seconds of the run's budget that were spent when it ended."""
+    seconds_per_image: float | None = None
+    """Of its backbone's forward pass, on one core or one GPU."""
+    head_strength: float | None = None
 
     @cached_property
     def rule(self) -> Rule | None:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from raytrain.config.changes import flatten, identity
 from raytrain.results.ensemble import EnsembleResult
+from raytrain.results.fit import FitResult
 from raytrain.results.grid import GridResult
 from raytrain.results.result import Result
 from raytrain.stopping import Epoch, Rule
@@ -25,7 +26,7 @@ CURVES = (
 )
 OPTIONAL_FILES = {"pooled.csv", "calibration.csv", "report.html"}
 OUTCOME_TAGS = ("status", "stop_reason", "averaged", "device", "precision")
-STATUSES = {"ok": "FINISHED", "collapsed": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
+STATUSES = {"ok": "FINISHED", "collapsed": "FINISHED", "diverged": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def parent_run(folder: RunFolder) -> MirroredRun:
 
 def _ended_parent(folder: RunFolder, result: Result) -> MirroredRun:
     statuses = {record.status for record in result.records}
-    status = "FAILED" if "failed" in statuses else "KILLED" if "unfinished" in statuses else "FINISHED"
+    status = "FAILED" if "failed" in statuses else "FINISHED" if result.is_complete else "KILLED"
     paths = [folder.path / name for name in [*result.table_files, "report.html"] if name != "predictions.csv"]
     return replace(
         parent_run(folder), status=status, files={path.name: path.read_bytes() for path in paths if path.exists()}
@@ -100,6 +101,17 @@ def member_run(record: UnitRecord, num_folds: int, scores: Mapping[str, float] |
     return _with_outcome(run, record, scores or {})
 
 
+def candidate_run(record: UnitRecord, num_folds: int, scores: Mapping[str, float] | None = None) -> MirroredRun:
+    """Only the networks of the final model are given `scores` of the test images."""
+    used = {
+        "epochs": len(record.history[1:]),
+        "head_strength": record.head_strength or math.nan,
+        "elapsed": record.elapsed,
+    }
+    run = member_run(record, num_folds, record.scores | used | dict(scores or {}))
+    return replace(run, params={**run.params, "kind": "candidate"}, curves=record.history[1:])
+
+
 def _with_outcome(run: MirroredRun, record: UnitRecord, scores: Mapping[str, float]) -> MirroredRun:
     if record.status == "unfinished":
         return run
@@ -115,7 +127,21 @@ def grid_runs(folder: RunFolder, result: GridResult) -> list[MirroredRun]:
 
 
 def ensemble_runs(folder: RunFolder, result: EnsembleResult) -> list[MirroredRun]:
-    parent, children = _ended_parent(folder, result), list(_model_runs(folder, result))
+    ended = (record for record in result.records if record.status != "unfinished")
+    return _with_combiners(
+        folder, result, [member_run(one, folder.num_folds, _scores(result, one.fold, one.label)) for one in ended]
+    )
+
+
+def fit_runs(folder: RunFolder, result: FitResult) -> list[MirroredRun]:
+    candidates = [
+        candidate_run(one, folder.num_folds, _scores(result, one.fold, one.label)) for one in result.candidates
+    ]
+    return _with_combiners(folder, result, candidates)
+
+
+def _with_combiners(folder: RunFolder, result: EnsembleResult, networks: list[MirroredRun]) -> list[MirroredRun]:
+    parent, children = _ended_parent(folder, result), [*networks, *_combiner_runs(folder, result)]
     if best := result.recommended:
         tags = {**parent.tags, "recommended_model": best}
         model = best if folder.settings.tracking.log_model else None
@@ -123,19 +149,17 @@ def ensemble_runs(folder: RunFolder, result: EnsembleResult) -> list[MirroredRun
     return [replace(parent, children=frozenset(child.key for child in children)), *children]
 
 
-def _model_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[MirroredRun]:
-    def scores_in(fold: int, model: str) -> dict[str, float]:
-        return _by_split(result.metrics[result.metrics.fold == fold].drop(columns="fold"), model)
+def _scores(result: EnsembleResult, fold: int, model: str) -> dict[str, float]:
+    return _by_split(result.metrics[result.metrics.fold == fold].drop(columns="fold"), model)
 
-    for record in result.records:
-        if record.status != "unfinished":
-            yield member_run(record, folder.num_folds, scores_in(record.fold, record.label))
+
+def _combiner_runs(folder: RunFolder, result: EnsembleResult) -> Iterator[MirroredRun]:
     for fold, combination in result.combinations.items():
         for name, combiner in combination.combiners.items():
             params = {"model": name, "fold": fold, "kind": "combiner"}
             title = in_fold(name, fold, folder.num_folds)
             tags = {"status": "ok", "members": ", ".join(combiner["members"])}
-            yield MirroredRun(title, title, "FINISHED", params, tags, _final(scores_in(fold, name)))
+            yield MirroredRun(title, title, "FINISHED", params, tags, _final(_scores(result, fold, name)))
 
 
 def _by_split(scores: pd.DataFrame, model: str) -> dict[str, float]:

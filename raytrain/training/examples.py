@@ -2,13 +2,16 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
+
+from raytrain.statistics.intervals import patient_numbers
 
 if TYPE_CHECKING:
     from raytrain.data import Dataset
@@ -57,25 +60,33 @@ class Splits:
     rows: Mapping[str, np.ndarray]
     targets: np.ndarray
     num_classes: int
+    patients: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @classmethod
     def of(cls, dataset: Dataset, fold: int) -> Splits:
         rows = {split: dataset.rows(split, fold=fold) for split in ("train", "val", "test")}
-        return cls(rows, dataset.targets(), len(dataset.classes))
+        patients = patient_numbers(dataset.table.group[dataset.table.fold == fold].to_numpy())
+        return cls(rows, dataset.targets(), len(dataset.classes), patients)
 
     @property
     def sizes(self) -> dict[str, int]:
         return {split: len(rows) for split, rows in self.rows.items()}
 
+    def stratified_sample(self, split: str, count: int, seed: int) -> np.ndarray:
+        """Rows in an order of which every beginning has the classes' shares, and some of each."""
+        rows = np.random.default_rng(seed).permutation(self.rows[split])
+        classes = pd.Series(rows).groupby(self.targets[rows])
+        return rows[np.argsort((classes.cumcount() / classes.transform("size")).to_numpy(), kind="stable")[:count]]
+
     def examples(self, split: str, pixels: Path, device: torch.device) -> Examples:
         """`split` may join several, as `train+val` does."""
         chosen = np.concatenate([self.rows[name] for name in split.split("+")])
         targets = torch.tensor(self.targets[chosen], device=device)
-        return Examples.of_rows(_open_pixels(pixels, device), torch.tensor(chosen), targets)
+        return Examples.of_rows(open_pixels(pixels, device), torch.tensor(chosen), targets)
 
 
 @lru_cache(maxsize=2)
-def _open_pixels(path: Path, device: torch.device) -> torch.Tensor:
+def open_pixels(path: Path, device: torch.device) -> torch.Tensor:
     """The cache mapped into memory, where all of a node's workers share it."""
     with warnings.catch_warnings(action="ignore"):  # that the array is read-only
         return _placed(torch.from_numpy(np.load(path, mmap_mode="r")), device)

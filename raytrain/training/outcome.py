@@ -1,7 +1,7 @@
 """What every kind of training offers the worker that runs it."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Outcome:
     """A network as it is when its rule fires, or when its training ends."""
 
     rule: Rule | None
-    status: Status = "ok"
+    status: Status | Literal["pruned"] = "ok"
     stop_reason: str
     histories: dict[int, list[Epoch]]
     selected_stage: int = 2
@@ -25,6 +25,8 @@ class Outcome:
     logits: dict[str, np.ndarray]
     """By split."""
     weights: Weights
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Further fields of its record."""
 
 
 class Training(Protocol):

@@ -16,6 +16,15 @@ USUAL_FINETUNING = {"BatchNorm": (3e-4, 1.0), "LayerNorm": (5e-5, 0.75), "other 
 LayerNorm, and the rate that suits a ResNet undoes their pretraining."""
 WATCHED_IMAGES = 128
 """The training images on which averaged weights are watched."""
+EPOCH_VALIDATION_IMAGES = 400
+"""Those on which a candidate's curve is drawn. Its result is on all."""
+STEP_COST = 3.3
+"""Of training on an image, in forward passes."""
+
+
+def speedup(threads: int) -> float:
+    """Of training, over one thread."""
+    return threads**0.8
 
 
 def cropping_size(image_size: int) -> int:
@@ -77,6 +86,10 @@ class Augmentation:
     """Turn this off where left and right matter."""
     vertical_flip: bool = False
     """For images with no up and down, such as slides and skin."""
+    rotation: float = field(default=0, metadata={"ge": 0, "le": 180})
+    """The largest random turn, in degrees."""
+    intensity: float = field(default=0, metadata={"ge": 0, "lt": 1})
+    """The largest random change of brightness and of contrast, as a share."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,3 +125,18 @@ class MemberRecipe(Recipe):
     augmentation: Augmentation = Augmentation()
     stopper: Rule | None = None
     """A stopping rule that may end stage 2 early. The best checkpoint so far is kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateRecipe(Recipe):
+    image_size: int
+    images: int
+    """Of the training set: those that the head is fitted on, and as many in each epoch."""
+    epochs: int = 0
+    """Of fine-tuning, at most."""
+    learning_rate: float = 0
+    layer_decay: float = 1
+    augmentation: Augmentation = Augmentation()
+    batch_size: int = 32
+    optimizer: Optimizer = "adamw"
+    max_gradient_norm: float | None = 1.0

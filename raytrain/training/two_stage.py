@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raytrain.models.pretrained import by_rate_share, normalisation_of
 from raytrain.statistics.scores import SelectionMetric
 from raytrain.stopping import Epoch
 from raytrain.stopping.weight_entropy import WeightEntropy
@@ -89,9 +90,10 @@ class TwoStages:
             self._val, self._first_rate = self._features(self.plain["val"]), recipe.head_learning_rate
             self._learner = Learner(self.model.head, recipe, counts, self.hardware.exact, self.group)
             return
-        usual_rate, usual_decay = USUAL_FINETUNING[self.model.normalisation]
+        usual_rate, usual_decay = USUAL_FINETUNING[normalisation_of(self.model.backbone)]
         self._val, self._first_rate = self.plain["val"], recipe.finetune_learning_rate or usual_rate
-        layers = self.model.layers(decay) if (decay := recipe.layer_decay or usual_decay) < 1 else None
+        decay = recipe.layer_decay or usual_decay
+        layers = by_rate_share(self.model.backbone[1], self.model.head, decay) if decay < 1 else None
         self._learner = Learner(self.model, recipe, counts, self.hardware, self.group, layers)
         self.best = snapshot(self.model) | self.best
         if recipe.stopper and recipe.stopper.needs_average:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from raytrain.combining import COMBINERS
 from raytrain.config import Settings
@@ -16,6 +18,7 @@ from raytrain.stopping import Rule
 from raytrain.store.names import RECOMMENDED, in_fold, member_id
 from raytrain.store.records import UnitRecord
 from raytrain.training.recipes import cropping_size, derive_seed
+from raytrain.units.pretrained_weights import starting_weights
 from raytrain.units.unit import Inputs, Unit, Workload
 
 if TYPE_CHECKING:
@@ -31,11 +34,11 @@ class MemberUnit(Unit):
     recipe: RecipeSettings
     identity: dict[str, Any]
     seed: int
-    weights_file: Path | None
+    weights: str | None
     """The user's own, in place of the download. It may move, so it is no part of the identity."""
 
     def is_known(self) -> bool:
-        return self.architecture.partition(".")[0] in PAPER_MEMBERS and not self.weights_file
+        return self.architecture.partition(".")[0] in PAPER_MEMBERS and not self.weights
 
     def build(self, shape: Shape, pretrained_weights: Path | None = None) -> Member:
         from raytrain.models.member import Member
@@ -53,6 +56,11 @@ class MemberUnit(Unit):
         model = self.build(Shape(inputs.splits.num_classes, 3, size), inputs.pretrained_weights)
         images = MemberImages(inputs.splits, inputs.pixels[size], inputs.pixels[cropping_size(size)])
         return TwoStages(model, self.recipe, images, metric, self.seed, inputs.hardware, inputs.group)
+
+    def completed(self, record: UnitRecord) -> UnitRecord:
+        from raytrain.models.pretrained import blueprint
+
+        return replace(record, blueprint=blueprint(self.architecture))
 
     def workload(self, split_sizes: Mapping[str, int], epochs: Mapping[int, int]) -> Workload:
         views, count, train = min(self.recipe.feature_views, epochs.get(1, 0)), epochs.get(2, 0), split_sizes["train"]
@@ -82,7 +90,7 @@ def _unit(member: MemberSettings, fold: int, settings: Settings) -> MemberUnit:
         max_epochs={1: recipe.head_epochs, 2: recipe.finetune_epochs or 0},
         records=(UnitRecord(unit=name, label=label, kind="member", recipe=written, **shared),),
         identity=written,
-        weights_file=Path(member.weights).expanduser().absolute() if member.weights else None,
+        weights=member.weights,
         **shared,
     )
 
@@ -104,18 +112,16 @@ def _recipe(member: MemberSettings, settings: Settings) -> RecipeSettings:
     return recipe
 
 
-def gather_weights(members: Sequence[MemberUnit]) -> dict[str, Path]:
+def gather_weights(members: Sequence[MemberUnit], images: pd.DataFrame) -> dict[str, Path]:
     """Each member's pretrained weights as a local file. All that cannot be had are named together."""
-    from raytrain.models.pretrained import fetch_weights, published
+    from raytrain.models.pretrained import published
 
     for member in members:
         published(member.architecture)
     weights, problems = {}, []
     for member in {member.network: member for member in members}.values():
         try:
-            if member.weights_file and not member.weights_file.is_file():
-                raise InputError(f"There is no weights file {member.weights_file}.")
-            weights[member.network] = member.weights_file or fetch_weights(member.architecture)
+            weights[member.network] = starting_weights(member.architecture, member.weights, images)
         except InputError as error:
             problems.append(str(error))
     if problems:

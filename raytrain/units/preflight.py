@@ -1,7 +1,7 @@
 """Building each network once in the driver, so that a bad one is refused before anything trains."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -22,7 +22,7 @@ def shape_of(dataset: Dataset) -> Shape:
 def check_networks(units: Sequence[Unit], weights: Mapping[str, Path], shape: Shape) -> dict[str, Footprint]:
     footprints = {}
     for network, unit in {unit.network: unit for unit in units}.items():
-        with _blaming(network, shape), shapes_only() if unit.is_known() else nullcontext():
+        with blaming(network, shape), shapes_only(unless=not unit.is_known()):
             model = unit.build(shape, None if unit.is_known() else weights.get(network))
             footprints[network] = measure(model, shape)
         for other in units:
@@ -32,7 +32,7 @@ def check_networks(units: Sequence[Unit], weights: Mapping[str, Path], shape: Sh
 
 
 @contextmanager
-def _blaming(name: str, shape: Shape) -> Iterator[None]:
+def blaming(name: str, shape: Shape) -> Iterator[None]:
     size = f"{shape.image_size}×{shape.image_size}"
     try:
         with torch.random.fork_rng(devices=[]):

@@ -29,6 +29,7 @@ class Inputs:
     splits: Splits
     pixels: Mapping[int, Path]
     pretrained_weights: Path | None
+    pretrained_digest: str
     hardware: Hardware
     group: WorkerGroup
 
@@ -80,6 +81,10 @@ class Unit(ABC):
     @abstractmethod
     def start(self, inputs: Inputs, finished: Collection[Rule | None]) -> Training:
         """`finished` are the rules whose results an earlier attempt has saved."""
+
+    def completed(self, record: UnitRecord) -> UnitRecord:
+        """With what only the unit knows of it."""
+        return record
 
     @abstractmethod
     def workload(self, split_sizes: Mapping[str, int], epochs: Mapping[int, int]) -> Workload:

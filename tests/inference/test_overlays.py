@@ -65,10 +65,10 @@ def test_before_global_pooling_the_peak_is_that_of_plain_gradcam():
     [
         ("resnet18", 224, ["1.layer4", "1.layer3", "1.layer2"]),
         ("timm:test_convnext", 224, ["1.norm_pre", "1.stages.2", "1.stages.1"]),
-        ("timm:test_vit", 160, []),
+        ("timm:test_vit", 160, [f"1.blocks.{block}.norm1" for block in (3, 4, 5)]),
     ],
 )
-def test_whole_stages_are_explained_and_transformers_are_not(architecture, size, layers):
+def test_whole_stages_are_explained_and_of_a_transformer_its_last_blocks(architecture, size, layers):
     network = build_network(architecture, Shape(2, 1, size)).eval()
     assert last_feature_maps(network, torch.zeros(1, size, size, 1)) == [*map(network.get_submodule, layers)]
 

@@ -22,13 +22,17 @@ def compose(folder: RunFolder, result: EnsembleResult) -> Report:
         warnings=run_warnings(folder, result.members.status, "member"),
         answer=answer(findings) if findings.members else [f"No member has finished{where}, so there is no answer yet."],
         sections=[
-            *(_results(findings) if findings.members else []),
+            *(result_sections(findings) + _training(findings) if findings.members else []),
             *closing_sections(folder, methods(folder, result), result.members),
         ],
     )
 
 
-def _results(findings: Findings) -> list[Section]:
+def _training(findings: Findings) -> list[Section]:
+    return [Section("Training", [figures.training_curves(findings), tables.members(findings)])]
+
+
+def result_sections(findings: Findings) -> list[Section]:
     per_patient = tables.per_patient(findings) if has_patients(findings.folder) else []
     scores: list[Block] = [
         figures.side_by_side(findings),
@@ -56,5 +60,4 @@ def _results(findings: Findings) -> list[Section]:
         Section("Does combining help?", combiners.blocks(findings) if len(findings.members) > 1 else []),
         Section("Errors", errors),
         Section("Calibration", calibration),
-        Section("Training", [figures.training_curves(findings), tables.members(findings)]),
     ]

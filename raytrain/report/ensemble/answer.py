@@ -63,7 +63,7 @@ def _about_patients(findings: Findings) -> str:
 
 
 def _about_combining(findings: Findings) -> str:
-    if len(findings.members) == 1:
+    if all(len(own.ranking) == 1 for own in findings.result.combinations.values()):
         return "With one member there is nothing to combine."
     model, metric = findings.recommended, METRIC_NAMES[findings.folder.settings.selection_metric]
     if not any(own.recommended in own.combiners for own in findings.result.combinations.values()):

@@ -48,10 +48,8 @@ def _gains(findings: Findings) -> Table:
 
 
 def _member_rows(combination: Combination) -> pd.DataFrame:
-    """In order of validation rank. A member's weight in the stack is the mean over classes of that on its own logit."""
-    stack = combination.combiners["stacked"]
-    blocks_of_weights = np.hsplit(np.array(stack["weight"]), len(stack["members"]))
-    weights = {name: block.diagonal().mean() for name, block in zip(stack["members"], blocks_of_weights, strict=True)}
+    """In order of validation rank."""
+    weights = combination.stack_weights
     rows = pd.DataFrame({"rank": range(1, len(weights) + 1), "member": combination.ranking})
     for vote, scores in combination.progressive.items():
         rows[f"{vote}_val_score"] = scores
@@ -77,7 +75,7 @@ def _assembly(findings: Findings, rows: pd.DataFrame) -> Picture:
     legend(figure, [*entries, ("chosen", key(marker="o", fillstyle="none")), ("equal weights", start)])
     caption = (
         "Left: the validation score, used for selection, of a vote among the best members. Right: the stack's weights, "
-        "which start equal."
+        "beside an equal share."
     )
     if len(findings.folder.info.classes) > 2:
         caption += " Each bar is the mean of the weights that link a class's logit to that class's output."

@@ -21,9 +21,8 @@ SCHEDULES = {
 
 
 def methods(folder: RunFolder, result: EnsembleResult) -> list[str]:
-    settings, positive = folder.settings, folder.info.positive_class
+    settings, grid = folder.settings, folder.info.from_grid
     ensemble, metric = settings.ensemble, METRIC_NAMES[settings.selection_metric]
-    grid = folder.info.from_grid
     images = when(grid, f"up to {STACK_IMAGES:,} images of ") + "the training set"
     training = sentences(
         describe_data(folder),
@@ -33,6 +32,14 @@ def methods(folder: RunFolder, result: EnsembleResult) -> list[str]:
         f"{'log-probabilities' if grid else 'logits'}, began at equal weights and was trained on {images} for "
         f"{count(ensemble.stack_epochs, 'epoch')} at a rate of {ensemble.stack_learning_rate:g}, keeping its best "
         "checkpoint.",
+        describe_recommending(folder, result),
+    )
+    return [training, describe_statistics(folder)]
+
+
+def describe_recommending(folder: RunFolder, result: EnsembleResult) -> str:
+    metric = METRIC_NAMES[folder.settings.selection_metric]
+    return sentences(
         f"The stack is recommended, unless the 95% interval of another model's lead in validation {metric} is above 0."
         if all(combination.prefers_stack for combination in result.combinations.values())
         else f"The model with the best validation {metric}, then AUC, is recommended.",
@@ -43,13 +50,16 @@ def methods(folder: RunFolder, result: EnsembleResult) -> list[str]:
         ),
         calibration_methods(folder),
     )
-    statistics = sentences(
+
+
+def describe_statistics(folder: RunFolder) -> str:
+    positive = folder.info.positive_class
+    return sentences(
         f"The positive class is {positive}." if positive else "Scores other than accuracy are macro averages.",
         describe_intervals(folder),
         "Ensembles were compared with the member that validated best by paired intervals, and by a sign test.",
         when(has_patients(folder), "A patient's prediction is the mean of the probabilities of their images."),
     )
-    return [training, statistics]
 
 
 def _describe_grid(grid: GridOrigin) -> str:
@@ -97,6 +107,8 @@ def _describe_recipe(recipe: RecipeSettings, names: list[str]) -> str:
         when(augmentation.min_crop_area < 1, f"random crops of at least {augmentation.min_crop_area:.0%} of the area"),
         when(augmentation.horizontal_flip, "horizontal flips"),
         when(augmentation.vertical_flip, "vertical flips"),
+        when(augmentation.rotation, f"turns of up to {augmentation.rotation:g} degrees"),
+        when(augmentation.intensity, f"changes of brightness and contrast of up to {augmentation.intensity:.0%}"),
     ]
     return sentences(
         f"For {listed(names)}, we trained {', then '.join(filter(None, stages))}, using {describe_optimizer(recipe)}.",
