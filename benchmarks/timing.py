@@ -20,12 +20,12 @@ class Timing:
     output: str
 
 
-def timed(*words: object, environment: Mapping[str, object] = {}) -> Timing:
+def timed(*words: object, environment: Mapping[str, object] = {}, python: str = sys.executable) -> Timing:
     """Run `python WORDS`, as in `timed("-m", "raytrain", "--help")`, with `environment` added to this one."""
     variables = os.environ | {name: str(value) for name, value in environment.items()}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen([sys.executable, *map(str, words)], env=variables, stdout=output, stderr=errors)
+        process = psutil.Popen([python, *map(str, words)], env=variables, stdout=output, stderr=errors)
         sample_at = started + 0.2
         while process.poll() is None:
             time.sleep(0.02)

@@ -17,7 +17,7 @@ from raytrain.config import load_settings
 from raytrain.config.changes import flatten
 from tests.support.images import write_folders, write_manifest
 from tests.support.processes import ROOT, Command, settings_file
-from tests.support.runs import MEMBERS, ensemble_config, grid_config, mlflow_runs
+from tests.support.runs import MEMBERS, ensemble_config, fit_config, grid_config, mlflow_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {
@@ -41,6 +41,7 @@ def small(tmp_path_factory):
     """Settings that make any run quick."""
     config = ensemble_config(tmp_path_factory.mktemp("weights"), MEMBERS[:1], head_epochs=1, finetune_epochs=1)
     config["grid"] |= {"max_epochs": 2, "learning_rates": [0.01]}
+    config["fit"] = fit_config(tmp_path_factory.mktemp("weights"), learning_rate=0.001, epochs=1)["fit"]
     return dict(flatten(config))
 
 
@@ -70,12 +71,14 @@ def test_a_pages_examples_run(page, desk, small, tmp_path, monkeypatch):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if line and not line.startswith(NOT_RAYTRAIN):
             program, verb, *words = shlex.split(line, comments=True)
-            result = CliRunner().invoke(app, [verb, *words, *(smaller if verb in ("grid", "ensemble") else [])])
+            result = CliRunner().invoke(app, [verb, *words, *(smaller if verb in ("fit", "grid", "ensemble") else [])])
             assert (program, result.exit_code, result.exception) == ("raytrain", 0, None), line
 
-    for name in ("run_grid", "run_ensemble"):
+    for name in ("fit", "run_grid", "run_ensemble"):
         job = getattr(raytrain, name)
-        monkeypatch.setattr(raytrain, name, lambda *given, job=job: job(*given, overrides=small), raising=False)
+        monkeypatch.setattr(
+            raytrain, name, lambda *given, job=job, **own: job(*given, overrides=small, **own), raising=False
+        )
     shutil.rmtree("external", ignore_errors=True)
     for code in blocks(page, "python"):
         exec(code, {})

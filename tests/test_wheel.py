@@ -21,11 +21,12 @@ def site(tmp_path_factory):
 
 
 def test_the_demo_runs(site, tmp_path):
-    """Downloads the demo's two pretrained models."""
+    """Downloads the demo's pretrained models."""
     with Command(site / "bin/raytrain", "demo", cwd=tmp_path, PYTHONPATH=site) as demo:
         assert demo.finish(600) == 0
     assert pd.read_csv(tmp_path / "runs/demo-grid/trials.csv").test_accuracy.min() > 0.9
     assert pd.read_csv(tmp_path / "runs/demo-ensemble/metrics.csv").accuracy.max() > 0.9
+    assert pd.read_csv(tmp_path / "runs/demo-fit/metrics.csv").accuracy.max() > 0.9
     assert (tmp_path / "runs/demo-ensemble/report.html").exists()
 
 

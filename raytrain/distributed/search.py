@@ -91,7 +91,7 @@ class _Proposals(Searcher):
         if not (unit := self.supervisor.next_unit()):
             return Searcher.FINISHED
         self.running.add(trial_id)
-        return {"unit": unit.id, "proposed": unit}
+        return {"unit": unit.id, "proposed": unit, "request": self.supervisor.requests[unit.id]}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.running.discard(trial_id)

@@ -31,7 +31,7 @@ class TuneSupervisor(Supervisor):
         requests = self.requests  # not `self`, which Tune cannot pickle
         trainable = tune.with_resources(
             tune.with_parameters(UnitTrainable, worker_config=self.config, units=self.units),
-            lambda config: tune.PlacementGroupFactory([requests[config["unit"]].resources]),
+            lambda config: tune.PlacementGroupFactory([(config.get("request") or requests[config["unit"]]).resources]),
         )
         with tempfile.TemporaryDirectory(prefix="raytrain-tune-", ignore_cleanup_errors=True) as scratch:
             tune.Tuner(

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from raytrain.data.notes import count
+from raytrain.progress import duration
 from raytrain.report.appendix import closing_sections
 from raytrain.report.document import Block, Picture, Report, Section, Table
 from raytrain.report.ensemble import result_sections
@@ -49,7 +50,7 @@ def compose(folder: RunFolder, result: FitResult) -> Report:
         [_over_time(folder, result), _candidates(folder, result), *_what_mattered(result)] if has_model else []
     )
     return Report(
-        title=f"The best classifier in {folder.settings.fit.minutes:g} minute{when(folder.settings.fit.minutes != 1, 's')}",
+        title=f"The best classifier in {duration(60 * folder.settings.fit.minutes)}",
         subtitle=subtitle(folder),
         warnings=[interrupted] * (not result.ending) + run_warnings(folder, result.members.status, "network"),
         answer=[*answer(findings), describe_search(result)] if has_model else ["There is no model yet."],

@@ -7,7 +7,7 @@ from raytrain.config import Settings
 
 FROZEN_SECONDS, FROZEN_SHARE = 80, 0.25
 """The frozen backbones may take the longer of these, the second being a share of the minutes."""
-CLOSING_SECONDS, REPORT_SECONDS, SECONDS_PER_IMAGE = 5, 7, 0.001
+CLOSING_SECONDS, REPORT_SECONDS, SECONDS_PER_IMAGE = 3, 5, 0.001
 """Kept for the tables and MLflow, for the report, and in both for each held-out image."""
 
 

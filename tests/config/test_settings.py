@@ -97,7 +97,10 @@ def test_every_experiment_loads_and_survives_being_written(path):
 def test_the_papers_grid_has_720_trials_and_the_default_one_shares_360():
     paper, default = (plan_trials(load_settings("grid", file)) for file in (ROOT / "experiments/oct_paper.yaml", None))
     assert (len({trial.id for trial in paper}), len(default), sum(len(t.rules) for t in default)) == (720, 360, 720)
-    assert {(tuple(t.rules), t.cell.trained_on) for t in paper} == {((Patience(),), "train"), ((Entropy(),), "train+val")}
+    assert {(tuple(t.rules), t.cell.trained_on) for t in paper} == {
+        ((Patience(),), "train"),
+        ((Entropy(),), "train+val"),
+    }
     assert sorted({t.cell.learning_rate for t in paper}) == pytest.approx([0.001 * (k / 5 + 1) for k in range(30)])
     assert {trial.cell.seed for trial in paper} == {trial.cell.seed for trial in default}
 

@@ -12,7 +12,7 @@ from upath import UPath
 
 from tests.support.cluster import JobServer, confined, job_server
 from tests.support.processes import ROOT, Command, free_port, mlflow_server, serving, settings_file, wait_until
-from tests.support.runs import assert_mirrored, assert_same_tables, grid_config, mlflow_runs
+from tests.support.runs import assert_mirrored, assert_same_tables, fit_config, grid_config, mlflow_runs
 
 slow = pytest.mark.slow
 
@@ -95,6 +95,23 @@ def test_losing_a_node_loses_no_work(experiment, cluster, caches, tmp_path):
         cluster.add_node("first", caches / "first")
         assert submitted.finish() == 0
     assert_same_tables(run, experiment.reference)
+    assert_no_workers_left(cluster)
+
+
+@slow
+def test_a_search_keeps_both_nodes_busy_writes_s3_and_outlives_one(cluster, scans, s3, tracking, caches, tmp_path):
+    config, run = fit_config(tmp_path, epochs=15), s3 / "fit-run"
+    config["resources"]["gpus_per_trial"] = 1
+    with cluster.submit("fit", scans, "--config", settings_file(tmp_path, config), "--out", run) as submitted:
+        submitted.wait_for(
+            lambda: len(cluster.owner.named("ray::UnitTrainable")) == 2 and "-tuned-" in submitted.stdout, 300
+        )
+        cluster.lose_node("first")
+        cluster.add_node("first", caches / "first")
+        assert submitted.finish() == 0
+    search = pd.read_csv((run / "search.csv").open("rb"))
+    assert (len(search), "failed" in set(search.status)) == (6, False)
+    assert mlflow_runs(tracking, run.name)[1].info.status == "FINISHED"
     assert_no_workers_left(cluster)
 
 

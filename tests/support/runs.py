@@ -50,6 +50,22 @@ def ensemble_config(folder, members=MEMBERS[:2], **ensemble):
     return grid_config() | {"ensemble": defaults | ensemble}
 
 
+def fit_config(folder, **space):
+    """Two backbones at two rates, and nothing else to try."""
+    backbones = [{"name": name, "weights": str(write_weights(folder, name))} for name in ("test_resnet", "test_vit")]
+    fixed = {
+        "layer_decay": 0.9,
+        "weight_decay": 0.01,
+        "epochs": 3,
+        "min_crop_area": 0.9,
+        "rotation": 5,
+        "intensity": 0.1,
+    }
+    fixed |= {"learning_rate": [0.001, 0.003], "image_size": 32, "vertical_flip": False, "class_weights": "balanced"}
+    own = {"minutes": 30, "backbones": backbones, "max_networks": 3, "space": fixed | space}
+    return grid_config() | {"data": {"image_size": 40}, "fit": own}
+
+
 def timeless(table):
     return table.drop(columns="seconds", errors="ignore").reset_index(drop=True)
 
