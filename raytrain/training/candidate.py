@@ -8,21 +8,29 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from raytrain.combining import softmax
 from raytrain.combining.weighted import scaled_log_loss
-from raytrain.models.classifier import Classifier
+from raytrain.models.classifier import Classifier, Resize
 from raytrain.models.pretrained import by_rate_share
 from raytrain.statistics.scores import SELECTION_METRICS, Predictions, score
 from raytrain.stopping import Epoch
 from raytrain.training.augmentation import augmented
-from raytrain.training.examples import Splits
+from raytrain.training.examples import Examples, Splits
 from raytrain.training.features import Features, OutOfTime
 from raytrain.training.hardware import Hardware
 from raytrain.training.linear_head import choose_strength, fit_head
 from raytrain.training.loop import Learner, compute_outputs
 from raytrain.training.outcome import Outcome
-from raytrain.training.recipes import EPOCH_VALIDATION_IMAGES, STEP_COST, CandidateRecipe, derive_seed, speedup
+from raytrain.training.recipes import (
+    EPOCH_VALIDATION_IMAGES,
+    STEP_COST,
+    CandidateRecipe,
+    cropping_size,
+    derive_seed,
+    speedup,
+)
 
 WARMUP_SHARE = 0.1
 LEAST_RATE_SHARE = 0.1
@@ -101,11 +109,7 @@ class CandidateTraining:
             done = (number - 1 + share_of_epoch) / total
             return min(1, done / WARMUP_SHARE) * (1 + math.cos(math.pi * done)) / 2
 
-        sample = self.examples["train"].sample(recipe.images, seed)
-        size = self.examples["train"].fetch(sample.positions()[:1]).shape[1]
-        signals = learner.train_epoch(
-            augmented(sample, recipe.augmentation, size, seed), recipe.learning_rate, seed, rate_share
-        )
+        signals = learner.train_epoch(self._views(seed), recipe.learning_rate, seed, rate_share)
         if not math.isfinite(signals["train_loss"]):
             raise FloatingPointError("the loss is not finite")
         signals |= learner.validate(self.model, self.examples["val"].sample(EPOCH_VALIDATION_IMAGES, self.seed))
@@ -115,14 +119,25 @@ class CandidateTraining:
         exact = self.hardware.exact
         return {split: compute_outputs(self.model, self.examples[split], exact).numpy() for split in ("val", "test")}
 
+    def _views(self, seed: int) -> Examples:
+        """At the backbone's own size, and cut from images not much larger, which is far cheaper."""
+        sample, size = self.examples["train"].sample(self.recipe.images, seed), self.recipe.image_size
+        full = sample.fetch(sample.positions()[:1]).shape[1]
+        shrink = (
+            Resize(full, cropping_size(size)).to(self.hardware.device) if cropping_size(size) < full else nn.Identity()
+        )
+        smaller = Examples(lambda positions: shrink(sample.fetch(positions)), sample.targets)
+        return augmented(smaller, self.recipe.augmentation, size, seed)
+
     def _start_learner(self) -> Learner:
         if not self._learner:
             layers = by_rate_share(self.model.network, self.model.head, self.recipe.layer_decay)
             for share in [share for share in layers if share < LEAST_RATE_SHARE]:
                 for parameter in layers.pop(share):
                     parameter.requires_grad_(False)
+            without_resizing = nn.Sequential(self.model.backbone, self.model.scaler, self.model.head)
             counts = self.examples["train"].targets.bincount()
-            self._learner = Learner(self.model, self.recipe, counts, self.hardware, layers=layers)
+            self._learner = Learner(without_resizing, self.recipe, counts, self.hardware, layers=layers)
         return self._learner
 
     def _epochs_that_fit(self) -> int:
