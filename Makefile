@@ -7,10 +7,10 @@ demo: .venv/installed
 	$(BIN)/raytrain demo
 
 test-quick: .venv/installed-dev
-	$(BIN)/pytest -m "not slow and not servers" --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not heavy" --numprocesses logical --maxprocesses 8 --dist loadfile
 
 test: test-quick
-	$(BIN)/pytest -m "not slow and servers"
+	$(BIN)/pytest -m "not slow and heavy"
 
 test-all: .venv/installed-dev
 	$(BIN)/pytest

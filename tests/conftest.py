@@ -22,7 +22,7 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "AWS_PROFILE", "AWS_SESSION_T
 def pytest_collection_modifyitems(items):
     for item in items:
         if "shared_ray" in item.fixturenames or item.path.parent.name == "faults":
-            item.add_marker("servers")
+            item.add_marker("heavy")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,6 +12,7 @@ import pytest
 from tests.support.processes import ROOT, Command, answers, finished, free_port, raytrain, settings_file, wait_until
 from tests.support.runs import MEMBERS, ensemble_config, grid_config
 
+pytestmark = pytest.mark.heavy
 RECORD_CONNECTIONS = """
 import os, sys
 def record(event, arguments):
@@ -49,7 +50,6 @@ def run_watched(tmp_path, *words):
     return command
 
 
-@pytest.mark.servers
 def test_a_grid_stays_on_this_machine_prints_calmly_and_shows_in_the_ui(scans, tmp_path):
     config = settings_file(tmp_path, grid_config() | {"report": {"automatic": True}})
     command = run_watched(tmp_path, "grid", scans, "--config", config)
@@ -67,7 +67,6 @@ def test_a_grid_stays_on_this_machine_prints_calmly_and_shows_in_the_ui(scans, t
         assert ui.wait_for(lambda: answers(url))
 
 
-@pytest.mark.servers
 def test_an_ensemble_with_two_workers_stays_on_this_machine(manifest, tmp_path):
     config = settings_file(tmp_path, ensemble_config(tmp_path, MEMBERS[:1], workers_per_member=2))
     command = run_watched(tmp_path, "ensemble", manifest, "--config", config, "--out", "run")

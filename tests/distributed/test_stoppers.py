@@ -36,7 +36,7 @@ def test_a_missing_metric_is_named():
         decisions(EntropyStopper(), [(1, {"entropy": 4})])
 
 
-@pytest.mark.servers
+@pytest.mark.heavy
 def test_the_docs_example_ends_its_trials_early(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-tuner.md").read_text(encoding="utf-8"), re.S)
     (tmp_path / "example.py").write_text(code)

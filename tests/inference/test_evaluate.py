@@ -35,6 +35,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.glob("**/*") if path.is_file()}
 
 
+@pytest.mark.heavy
 def test_the_command_gives_a_released_ensemble_its_own_scores(digits, tmp_path):
     run = shutil.copytree(RELEASED / "ensemble", tmp_path / "run")
     before = contents(run)

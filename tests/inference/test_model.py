@@ -48,6 +48,7 @@ def test_the_stored_temperature_and_threshold_give_the_answer(run, spots):
     assert list(table.prediction == "sick") == list(sick > 0.2)
 
 
+@pytest.mark.heavy
 def test_the_command_keeps_the_order_over_many_blocks_and_unreadable_files(run, spots, tmp_path):
     (tmp_path / "bad.png").write_text("no image")
     images = [tmp_path / "bad.png", spots.parent] * 14

@@ -17,6 +17,8 @@ from raytrain.store.catalog import Catalog
 from tests.inference.made_up import RELEASED, write_run
 from tests.support.processes import ROOT, finished
 
+pytestmark = pytest.mark.heavy
+
 
 def assert_as_predict(file, run, name, folder):
     """As a deployer would, from the file's metadata alone."""

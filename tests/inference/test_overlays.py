@@ -81,6 +81,7 @@ def test_a_network_without_feature_maps_is_refused_alone_and_named_in_an_ensembl
     assert "which dense does not. The overlays show the other members only" in capfd.readouterr().err
 
 
+@pytest.mark.heavy
 def test_images_of_one_name_get_an_overlay_each_and_running_again_adds_none(digits, tmp_path):
     for name in ("a/scan.png", "b/scan.png", "b/scan.jpg", "scan.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

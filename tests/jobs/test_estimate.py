@@ -7,6 +7,8 @@ import pytest
 from raytrain.jobs.estimate import epoch_range
 from raytrain.stopping import Entropy, Fixed, Patience
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize(
     ("rule", "epochs"), [(Patience(7), [8, 40]), (Entropy(), [3, 40]), (Fixed(6), [6, 6]), (Fixed(50), [40, 40])]

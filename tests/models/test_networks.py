@@ -35,6 +35,7 @@ def assert_a_step_moves_every_layer(model, shape):
 
 
 @pytest.mark.parametrize("name", [*PAPER_ARCHITECTURES, "timm:test_efficientnet", "tests.support.networks:Viewing"])
+@pytest.mark.heavy
 def test_every_architecture_trains(name):
     assert_a_step_moves_every_layer(build_network(name, PAPER), PAPER)
 
@@ -86,6 +87,7 @@ def test_a_network_needs_no_watched_layer_under_other_rules():
 
 
 @pytest.mark.parametrize("name", PAPER_MEMBERS)
+@pytest.mark.heavy
 def test_every_member_of_the_paper_builds_and_steps(name):
     shape = Shape(2, 1, 96)
     model = Member(f"{name}.tv_in1k", shape)

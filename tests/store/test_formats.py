@@ -16,6 +16,7 @@ from raytrain.files import read_json
 from raytrain.store import RunFolder
 from raytrain.store.migrations import FORMAT_VERSION
 
+pytestmark = pytest.mark.heavy
 RELEASED = sorted((Path(__file__).parent / "released").glob("format-*/*"))
 
 

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 import torch
 from torch import distributed, nn
 
@@ -8,6 +9,8 @@ from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, compute_outputs
 from raytrain.training.recipes import Recipe
 from raytrain.training.worker_group import SOLO, WorkerGroup
+
+pytestmark = pytest.mark.heavy
 
 
 def train(group):
