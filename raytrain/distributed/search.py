@@ -8,6 +8,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from raytrain.distributed.cluster import Cluster
+from raytrain.distributed.failures import OUT_OF_GPU_MEMORY
 from raytrain.distributed.resources import live_nodes
 from raytrain.distributed.tune import Relay, TuneSupervisor
 from raytrain.distributed.worker import Update, save_without_result
@@ -57,8 +58,8 @@ class SearchSupervisor(TuneSupervisor):
 
     def may_retry(self, unit: str, failure: str) -> bool:
         """The search goes on with other candidates, though with more of a GPU if this one ran out of memory."""
-        if super().may_retry(unit, failure):
-            self.by_network[self.units[unit].network] = self.requests[unit]
+        if failure == OUT_OF_GPU_MEMORY and (larger := self.requests[unit].with_more_gpu()):
+            self.by_network[self.units[unit].network] = larger
         self.failures[unit] = failure
         return False
 

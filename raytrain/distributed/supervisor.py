@@ -179,7 +179,7 @@ class _ResourceWait:
 
     def check(self, status: Status, requests: set[Request]) -> None:
         fits = any(request.fits_a_live_node() for request in requests)
-        if fits and (status.running or status.done == status.total):
+        if not requests or (fits and (status.running or status.done == status.total)):
             self.since, self.explanations = time.monotonic(), 0
             return
         waited = time.monotonic() - self.since

@@ -18,7 +18,7 @@ from raytrain.jobs.job import Job, Overrides, Run, Work
 from raytrain.progress import duration
 from raytrain.report import terminal
 from raytrain.report.phrases import METRIC_NAMES, percent
-from raytrain.results.fit import Ending, FitResult, choose, derive_fit, drop_outgrown_weights
+from raytrain.results.fit import Ending, FitResult, candidates_of, choose, derive_fit, drop_outgrown_weights
 from raytrain.results.folds import joined_catalog, scores_without_intervals
 from raytrain.search.clock import Clock
 from raytrain.store import RunFolder
@@ -38,6 +38,12 @@ STARTING_RAY_SECONDS = 15
 """Until its workers have imported PyTorch."""
 LEAST_STARTING_SECONDS = 12
 """Before any model can be there, however small the data."""
+REPAIR_SECONDS = 180
+"""A run that lacks a model, or files, gets this or a quarter of its minutes, even if they are spent."""
+GRACE = 0.04
+"""The share of the time by which a candidate may be late before it is dropped."""
+GPU_IN_CORES = 30
+"""A cautious guess, until a cluster's first candidate has measured its speed."""
 
 
 def fit(
@@ -92,15 +98,22 @@ class Fit(Job[CandidateUnit, FitResult]):
         return []  # candidates are proposed as time passes
 
     def work(self, run: Run, units: Sequence[CandidateUnit], may_download: bool = True) -> Work[CandidateUnit]:
-        ending, records = Ending.read(run.folder) if run.is_continued else None, run.folder.intact()
-        is_whole = not run.damaged and not _without_weights(run.folder)
-        if ending and ending.minutes >= run.settings.fit.minutes and is_whole and records:
+        ending, records = Ending.read(run.folder), run.folder.intact()
+        has_models = len({record.fold for record in records if record.status == "ok"}) == run.settings.data.folds
+        is_whole, budget = (
+            has_models and not run.damaged and not _without_weights(run.folder),
+            60 * run.settings.fit.minutes,
+        )
+        if ending and 60 * ending.minutes >= budget and is_whole:
             logger.info(f"The run has had its {ending.minutes:g} minutes. Raise --minutes to search on.")
             return Work([], {}, {})
         from raytrain.search.preparation import prepare_search
 
-        spent = max([ending.seconds if ending else 0, *(record.elapsed for record in records)]) * is_whole
-        clock = Clock(run.settings, self.started - spent, int(run.dataset.table.split.isin(["val", "test"]).sum()))
+        spent = max([ending.seconds if ending else 0, *(record.elapsed for record in records)])
+        if not is_whole:
+            spent = max(0, min(spent, budget - max(REPAIR_SECONDS, budget / 4)))
+        held_out = int(run.dataset.table.split.isin(["val", "test"]).sum())
+        clock = Clock(run.settings, self.started - spent, held_out, run.deadline)
         self.search = prepare_search(run.settings, run.dataset, run.folder, clock, may_download)
         return Work(self.search.expected(), self.search.weights, self.search.footprints)
 
@@ -114,20 +127,22 @@ class Fit(Job[CandidateUnit, FitResult]):
         remove(folder.path / "search.json")
         for record in _without_weights(folder):
             folder.forget(record.id)
+        for record in candidates_of(folder):
+            if record.status == "failed" or (record.status, record.stop_reason) == ("pruned", "out of time"):
+                folder.discard(record.id)  # so that it can be tried again
         tracker.mirror(runs.parent_run(folder))
-        session = replace(
-            session, deadline=min(session.deadline, clock.end_of_training + 0.04 * (clock.end - time.time()))
-        )
+        session = replace(session, deadline=clock.end_of_training + GRACE * (clock.end_of_training - time.time()))
         if search.hardware:
             self._freeze_here(search, session, tracker)
-        if not search.hardware or search.planners[0].could_fine_tune(
-            (clock.end_of_training - time.time() - STARTING_RAY_SECONDS) / folder.num_folds,
-            speedup(max(1, min(4, search.cores // 2))),
-        ):
+        seconds = (clock.end_of_training - time.time() - STARTING_RAY_SECONDS) / folder.num_folds
+        per_trial = speedup(max(1, min(4, search.cores // 2)))
+        if not search.hardware or sum(planner.could_fine_tune(seconds, per_trial) for planner in search.planners):
             self._search_on_ray(search, session, tracker)
         reason = "; ".join(dict.fromkeys(planner.ending for planner in search.planners if planner.ending))
-        if time.time() < session.deadline or time.time() > clock.end_of_training:  # else resources.max_hours ended it
+        if clock.end_of_training < clock.stop:
             Ending(folder.settings.fit.minutes, clock.elapsed, reason or "the minutes are spent").write(folder)
+        else:
+            logger.warning("resources.max_hours ends the search before its minutes. The same command continues it.")
 
     def _freeze_here(self, search: Search, session: Session, tracker: Tracker) -> None:
         """On one machine the first models do not wait for Ray. The first fold computes the features of all."""
@@ -135,13 +150,8 @@ class Fit(Job[CandidateUnit, FitResult]):
         from raytrain.distributed.worker import WorkerConfig
 
         assert search.hardware
-        config, observe, clock = (
-            WorkerConfig.of(session, search.weights),
-            self.observer(session.folder, tracker),
-            search.clock,
-        )
-        others = search.seconds_for_other_folds
-        deadlines = clock.end_of_frozen() - others, clock.end_of_training - others
+        config, clock = WorkerConfig.of(session, search.weights), search.clock
+        observe, deadlines = self.observer(session.folder, tracker), (clock.end_of_frozen(), clock.end_of_training)
         while unit := search.planners[0].frozen(*deadlines, search.cores):
             for own in [unit, *(planner.same_as(unit, clock.end_of_training) for planner in search.planners[1:])]:
                 if not session.folder.has_record(own.id):
@@ -159,12 +169,12 @@ class Fit(Job[CandidateUnit, FitResult]):
             return self._progress(), clock.elapsed / (clock.end - clock.began)
 
         with cluster_for(session, search.weights) as cluster:
-            for turns_left, planner in reversed(list(enumerate(reversed(search.planners), start=1))):
-                now = time.time()
-                end = now + (min(clock.end_of_training, session.deadline) - now) / turns_left
-                proposals = planner.proposals(
-                    now + (clock.end_of_frozen() - now) / turns_left, end, not search.hardware
-                )
+            for planner in search.planners:
+                if cluster.node.gpus and not search.hardware:
+                    planner.seconds_per_work /= GPU_IN_CORES
+                now, share = time.time(), 1 / (len(search.planners) - planner.fold)
+                ends = now + share * clock.frozen_seconds, now + share * (clock.end_of_training - now)
+                proposals = planner.proposals(*ends, freezes=not search.hardware)
                 SearchSupervisor(proposals, describe, search.footprints, cluster, observe).supervise(self.noun, tracker)
 
     def observer(self, folder: RunFolder, tracker: Tracker) -> Callable[[UnitRecord], None]:
@@ -176,16 +186,13 @@ class Fit(Job[CandidateUnit, FitResult]):
             tracker.mirror(runs.candidate_run(record, folder.num_folds))
             if record.status == "ok":
                 folds[record.fold] = fold = choose(folder, record.fold)[1]
-                joined_catalog(list(folds.values())).write(folder.path, announce=False)
-                drop_outgrown_weights(folder)
+                (catalog := joined_catalog(list(folds.values()))).write(folder.path, announce=False)
+                drop_outgrown_weights(folder, catalog)
                 so_far = scores_without_intervals(folder, fold, fold.catalog.recommended or "", "val")[metric]
                 self.best = f"Best model so far: validation {METRIC_NAMES[metric]} {percent(so_far)}"
             if record.status != "unfinished":
-                outcome = (
-                    percent(record.scores[f"val_{metric}"])
-                    if f"val_{metric}" in record.scores
-                    else f"{record.status}, {record.stop_reason}"
-                )
+                own = percent(record.scores.get(f"val_{metric}", math.nan))
+                outcome = own if record.status == "ok" else f"{record.status}, {record.stop_reason}"
                 logger.info(f"{record.id}: {outcome}. {self._progress()}.")
 
         return observe

@@ -25,7 +25,7 @@ from raytrain.report.phrases import (
     whole,
 )
 from raytrain.report.plots import INK, key, legend, palette, panels, picture, short
-from raytrain.report.provenance import describe_data, fold_column, run_warnings, subtitle
+from raytrain.report.provenance import describe_data, fold_column, has_patients, run_warnings, subtitle
 from raytrain.report.terminal import describe_search
 from raytrain.results.fit import FitResult
 from raytrain.store import RunFolder
@@ -50,7 +50,7 @@ def compose(folder: RunFolder, result: FitResult) -> Report:
         [_over_time(folder, result), _candidates(folder, result), *_what_mattered(result)] if has_model else []
     )
     return Report(
-        title=f"The best classifier in {duration(60 * folder.settings.fit.minutes)}",
+        title=f"The best classifier in {duration(60 * (result.ending or folder.settings.fit).minutes)}",
         subtitle=subtitle(folder),
         warnings=[interrupted] * (not result.ending) + run_warnings(folder, result.members.status, "network"),
         answer=[*answer(findings), describe_search(result)] if has_model else ["There is no model yet."],
@@ -119,7 +119,8 @@ def _what_mattered(result: FitResult) -> list[Block]:
     tuned = rows[rows.epochs > 0]
     if len(tuned) < FEWEST_TO_CORRELATE:
         return [*blocks, f"With fewer than {FEWEST_TO_CORRELATE} fine-tunings, nothing can be said of single settings."]
-    ranks = tuned.groupby(["backbone", "fold"])[[*SEARCHED, "val_loss"]].rank(pct=True)
+    groups = tuned.groupby(["backbone", "fold"])[[*SEARCHED, "val_loss"]]
+    ranks = groups.rank() - groups.rank(ascending=False)  # centred in each group
     values = (
         ranks.corr()
         .val_loss[SEARCHED]
@@ -141,14 +142,19 @@ def _methods(folder: RunFolder, result: FitResult) -> list[str]:
     backbones = listed(f"{name} (licence: {licence})" for name, licence in licences.items())
     training = sentences(
         describe_data(folder),
-        f"The pretrained backbones were {backbones}. Each was first frozen, under a logistic regression on its "
-        "standardised features, whose strength was chosen by cross-validation within the training set, grouped by "
-        "patient. After answering for the validation images, that regression was fitted again with them.",
+        f"The pretrained backbones were {backbones}. A frozen one had a logistic regression on its "
+        "standardised features, whose strength was chosen by cross-validation within the training set"
+        f"{when(has_patients(folder), ', grouped by patient')}. After answering for the validation images, that "
+        "regression was fitted again with them.",
         when(
             result.search.epochs.any(),
             "Fine-tunings started from such a head, and used the training set alone, AdamW with layer-wise rate decay, "
             "a warm-up and a cosine schedule, random crops, flips, rotations and changes of intensity, and their last "
-            "weights. Known good settings came first. TPE proposed others, and ASHA ended those that trailed.",
+            "weights. Up to two known good settings for each backbone came first.",
+        ),
+        when(
+            (result.search.groupby(["backbone", "fold"]).learning_rate.count() > 2).any(),
+            "Others were drawn, at random and then by TPE, and ASHA could end those that trailed.",
         ),
         f"The stack is a weighted sum of the logits of at most {count(folder.settings.fit.max_networks, 'network')}. "
         "Its weights are at least zero, and were fitted on the validation images under a prior that draws them towards "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from raytrain.results.folds import Fold
 from raytrain.results.result import write_results
 from raytrain.statistics.intervals import patient_numbers
 from raytrain.statistics.scores import SELECTION_METRICS
+from raytrain.store.catalog import Catalog
 from raytrain.store.folder import RunFolder
 from raytrain.store.records import UnitRecord
 
@@ -112,10 +114,12 @@ def choose(folder: RunFolder, number: int) -> tuple[list[UnitRecord], Fold, Comb
     return chosen, combined(folder, Fold.of(folder, number, chosen), combination), combination
 
 
-def drop_outgrown_weights(folder: RunFolder) -> None:
-    kept = {record.id for fold in range(folder.num_folds) for record in finalists(folder, fold)}
+def drop_outgrown_weights(folder: RunFolder, in_use: Catalog) -> None:
+    """Workers may save at any moment, so only candidates that had ended before the finalists were chosen can lose."""
+    ended, named = folder.finished(), {Path(network.weights).stem for network in in_use.networks.values()}
+    losers = ended - named - {record.id for fold in range(folder.num_folds) for record in finalists(folder, fold)}
     for path in list_files(folder.path / "weights"):
-        if path.stem not in kept and folder.has_record(path.stem):
+        if path.stem in losers:
             remove(path)
 
 

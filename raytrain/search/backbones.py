@@ -1,5 +1,6 @@
 """The backbones that a search draws on."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,5 +61,14 @@ def examine(wanted: BackboneSettings, settings: Settings, num_classes: int, weig
         footprint = measure(model, shape)
     patch = getattr(getattr(model.network, "patch_embed", None), "patch_size", (1,))[0]
     sizes = sorted({patch * max(1, round(size / patch)) for size in sizes})
+    if wanted.name not in PORTFOLIO:
+        sizes = [size for size in sizes[:-1] if _takes(wanted.name, size)] + sizes[-1:]
     usual = PORTFOLIO.get(wanted.name) or USUAL_FINETUNING[normalisation_of(model.network)]
     return Backbone(wanted, sizes, footprint, *usual, is_optional=not settings.fit.backbones and wanted.name in LARGE)
+
+
+def _takes(name: str, size: int) -> bool:
+    """Some networks are built for one size."""
+    with suppress(Exception), shapes_only():
+        return bool(Classifier(name, Shape(2, 3, size), size))
+    return False

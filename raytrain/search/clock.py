@@ -1,5 +1,6 @@
 """The minutes of a `fit` run, which all its commands share."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ class Clock:
     began: float
     """When the run would have begun, had it never paused or waited for a download."""
     held_out_images: int = 0
+    stop: float = math.inf
+    """When `resources.max_hours` ends this command."""
 
     @property
     def elapsed(self) -> float:
@@ -35,7 +38,7 @@ class Clock:
 
     @property
     def end_of_training(self) -> float:
-        return self.end - self.closing_seconds
+        return min(self.end - self.closing_seconds, self.stop)
 
     @property
     def frozen_seconds(self) -> float:

@@ -40,27 +40,45 @@ class Planner:
     seconds_per_work: float
     """On one core or one GPU, until a candidate has measured it."""
     clock: Clock
+    folds_at_once: int = 1
+    """Those for which each frozen candidate is made, one after the other."""
     ending: str = ""
     """Why it proposes no more."""
     _proposed: set[str] = field(default_factory=set, init=False)
+    _records: list[UnitRecord] = field(default_factory=list, init=False)
+    """Read once for each proposal, since the folder may be in a bucket."""
 
     def frozen(self, deadline: float, hard_deadline: float, speedup: float, at_once: int = 1) -> CandidateUnit | None:
         """The next backbone, at the largest size that leaves as much time for each one after it."""
-        while waiting := [one for one in self.backbones if one.settings.label not in self._proposed]:
-            backbone, own = waiting[0], [record for record in self._own() if record.status == "ok"]
-            self._proposed.add(backbone.settings.label)
-            left = (deadline if own else hard_deadline) - time.time()
+        self._records = self.records()
+        is_first = not any(record.status == "ok" for record in self._own())
+        while waiting := [one for one in self.backbones if self._attempt(one) not in self._proposed]:
+            self._proposed.add(self._attempt(backbone := waiting[0]))
             turns = math.ceil(max(1, sum(not one.is_optional for one in waiting)) / at_once)
-            recipe = self.frozen_recipe(backbone, (deadline - time.time()) / turns, left, speedup, is_first=not own)
-            earlier = [
-                one.recipe for one in own if one.recipe["backbone"] == backbone.settings.label and not one.history
-            ]
-            done = max((one["image_size"] * math.sqrt(one["images"]) for one in earlier), default=0)
-            if recipe and recipe.image_size * math.sqrt(recipe.images) >= WORTH_ENLARGING * done:
-                unit = self.unit(backbone, recipe, hard_deadline)
-                if unit.id not in {record.id for record in self.records()}:
-                    return unit
+            share, most = (deadline - time.time()) / turns, (hard_deadline if is_first else deadline) - time.time()
+            recipe = self.frozen_recipe(backbone, share, most, speedup, is_first)
+            if recipe and recipe.image_size * math.sqrt(recipe.images) >= WORTH_ENLARGING * self._extent(backbone):
+                return self.unit(backbone, recipe, hard_deadline)
         return None
+
+    def _frozen_records(self, backbone: Backbone) -> list[UnitRecord]:
+        return [
+            one
+            for one in self._records
+            if one.recipe["backbone"] == backbone.settings.label and not one.recipe["epochs"]
+        ]
+
+    def _attempt(self, backbone: Backbone) -> str:
+        """One that proves too slow gets a second, which is sized by the speed that the first has measured."""
+        was_late = any(one.status == "pruned" and one.fold == self.fold for one in self._frozen_records(backbone))
+        return f"{backbone.settings.label} {was_late}"
+
+    def _extent(self, backbone: Backbone) -> float:
+        """The square root of the pixels that it has been frozen on, in the fold that has had fewest."""
+        extents = dict.fromkeys(range(self.settings.data.folds), 0.0)
+        for one in (one for one in self._frozen_records(backbone) if one.status == "ok"):
+            extents[one.fold] = max(extents[one.fold], one.recipe["image_size"] * math.sqrt(one.recipe["images"]))
+        return min(extents.values())
 
     def frozen_recipe(
         self, backbone: Backbone, share: float, most: float, speedup: float, is_first: bool
@@ -69,24 +87,28 @@ class Planner:
         train, held_out = self.split_sizes["train"], self.split_sizes["val"] + self.split_sizes["test"]
 
         def images_in(seconds: float, size: int) -> int:
-            return int((seconds - SETUP_SECONDS) * speedup / self.seconds_per_image(backbone, size)) - held_out
+            """Folds share the features of all images, but each has a sample of its own."""
+            passes = int(
+                (seconds - SETUP_SECONDS * self.folds_at_once) * speedup / self.seconds_per_image(backbone, size)
+            )
+            return train if passes >= train + held_out else passes // self.folds_at_once - held_out
 
         sizes = backbone.sizes[-1:] if backbone.is_optional else backbone.sizes
-        size = max((size for size in sizes if images_in(share, size) >= train), default=sizes[0])
+        size = max((size for size in sizes if images_in(share, size) == train), default=sizes[0])
         fewest = (
             train if backbone.is_optional else min(train, FEWEST_IMAGES if is_first else FEWEST_IMAGES_BESIDE_OTHERS)
         )
         if images_in(most, size) < fewest:
             return None
-        images = min(train, max(images_in(share, size), min(FEWEST_IMAGES_BESIDE_OTHERS, images_in(most, size))))
+        images = max(images_in(share, size), min(FEWEST_IMAGES_BESIDE_OTHERS, images_in(most, size)))
         return CandidateRecipe(image_size=size, images=images, class_weights=self.settings.fit.class_weights)
 
     def least_seconds(self, speedup: float) -> float:
         """For any model at all."""
-        images = sum(self.split_sizes.values()) - max(0, self.split_sizes["train"] - FEWEST_IMAGES)
-        return (
-            SETUP_SECONDS + images * min(self.seconds_per_image(one, one.sizes[0]) for one in self.backbones) / speedup
-        )
+        every = sum(self.split_sizes.values())
+        images = min(every, self.folds_at_once * (every - max(0, self.split_sizes["train"] - FEWEST_IMAGES)))
+        first = self.backbones[0]
+        return SETUP_SECONDS * self.folds_at_once + images * self.seconds_per_image(first, first.sizes[0]) / speedup
 
     def expected_frozen(self, seconds: float, speedup: float) -> list[CandidateUnit]:
         share = seconds / sum(not one.is_optional for one in self.backbones)
@@ -106,33 +128,32 @@ class Planner:
         """The next unit, given a trial's speed-up and the number of trials at once."""
 
         def propose(speedup: float, at_once: int) -> CandidateUnit | None:
-            return (self.frozen(end_of_frozen, end, speedup, at_once) if freezes else None) or self.fine_tuning(
-                end, speedup
-            )
+            frozen = self.frozen(end_of_frozen, end, speedup, at_once) if freezes else None
+            return frozen or self.fine_tuning(end, speedup)
 
         return propose
 
     def could_fine_tune(self, seconds: float, speedup: float) -> bool:
+        self._records = self.records()
         known = takewhile(lambda idea: not idea[2], self._ideas())
         has_time = any(self._sized(backbone, values, seconds, speedup) for backbone, values, _ in known)
         self.ending = self._nothing_to_gain() or ("" if has_time else "no fine-tuning fits in the time left")
         return not self.ending
 
     def fine_tuning(self, deadline: float, speedup: float) -> CandidateUnit | None:
+        self._records = self.records()
         if ending := self._nothing_to_gain():
             self.ending = ending
             return None
         left, taken = deadline - time.time(), self._proposed | {_idea(record) for record in self._own()}
-        seconds, self.ending = (
-            min(left, max(LONG_TRIAL_SECONDS, left / 3)),
-            "no further candidate fits in the time left",
-        )
+        seconds = min(left, max(LONG_TRIAL_SECONDS, left / 3))
+        self.ending = "no further candidate fits in the time left"
         for backbone, values, is_drawn in self._ideas():
             if recipe := self._sized(backbone, values, seconds, speedup):
-                unit = self.unit(backbone, recipe, time.time() + seconds)
+                unit = self.unit(backbone, recipe, deadline)
                 if (idea := _idea(unit.records[0])) not in taken:
                     self._proposed.add(idea)
-                    return replace(unit, may_be_pruned=is_drawn)
+                    return replace(unit, most_seconds=seconds, may_be_pruned=is_drawn)
                 self.ending = "the settings that fit in the time left have been tried" if is_drawn else self.ending
         return None
 
@@ -145,7 +166,7 @@ class Planner:
         known = {one.settings.label: one for one in self.backbones}
         rates = {
             name: record.seconds_per_image / known[name].work(record.recipe["image_size"])
-            for record in self.records()
+            for record in self._records
             if record.seconds_per_image and (name := record.recipe["backbone"]) in known
         }
         return backbone.work(size) * rates.get(
@@ -154,7 +175,7 @@ class Planner:
 
     def _own(self) -> list[UnitRecord]:
         """No choice is made across folds."""
-        return [record for record in self.records() if record.fold == self.fold]
+        return [record for record in self._records if record.fold == self.fold]
 
     def _ideas(self) -> Iterator[tuple[Backbone, dict[str, Any], bool]]:
         """The better a backbone has validated, the sooner and the more often it comes."""

@@ -21,7 +21,7 @@ from raytrain.progress import duration
 from raytrain.results.fit import candidates_of
 from raytrain.search.backbones import Backbone, examine, wanted_backbones
 from raytrain.search.clock import Clock
-from raytrain.search.planner import SETUP_SECONDS, Planner
+from raytrain.search.planner import Planner
 from raytrain.store import RunFolder
 from raytrain.training.examples import Splits
 from raytrain.training.features import Features
@@ -51,11 +51,6 @@ class Search:
     def cores(self) -> int:
         return _cores(self.hardware)
 
-    @property
-    def seconds_for_other_folds(self) -> float:
-        """For their frozen backbones, once the features are there."""
-        return SETUP_SECONDS * (len(self.planners) - 1) * sum(not one.is_optional for one in self.planners[0].backbones)
-
     def expected(self) -> list[CandidateUnit]:
         return self.planners[0].expected_frozen(self.clock.frozen_seconds, self.cores)
 
@@ -64,7 +59,7 @@ def prepare_search(settings: Settings, dataset: Dataset, folder: RunFolder, cloc
     hardware, num_classes = _own_hardware(settings), len(dataset.classes)
     sizes = [Splits.of(dataset, fold).sizes for fold in range(dataset.num_folds)]
     records = partial(candidates_of, folder)
-    planner = Planner(settings, [], 0, sizes[0], list, CLUSTER_SECONDS_PER_WORK, clock)
+    planner = Planner(settings, [], 0, sizes[0], list, CLUSTER_SECONDS_PER_WORK, clock, len(sizes) if hardware else 1)
     backbones, weights, problems = list[Backbone](), dict[str, Path](), list[str]()
     for wanted in wanted_backbones(settings):
         try:
@@ -92,7 +87,7 @@ def prepare_search(settings: Settings, dataset: Dataset, folder: RunFolder, cloc
     planner.backbones = (
         backbones if settings.fit.backbones is None else sorted(backbones, key=lambda one: one.footprint.work)
     )
-    if hardware and not folder.finished():
+    if hardware and not any((folder.path / "weights").glob("*")):
         needed = clock.elapsed + planner.least_seconds(_cores(hardware)) + clock.closing_seconds
         if needed > 60 * settings.fit.minutes:
             raise InputError(

@@ -249,6 +249,9 @@ class RunFolder:
     def forget(self, name: str) -> None:
         """Remove what is left of a damaged result, the record first."""
         logger.warning(f"The files of {name} are missing or damaged, so it is made again.")
+        self.discard(name)
+
+    def discard(self, name: str) -> None:
         self._records.pop(name, None)
         self._whole_weights.discard(name)
         for file in (f"records/{name}.json", f"records/{name}.parquet", f"weights/{name}.safetensors"):

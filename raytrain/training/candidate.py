@@ -97,7 +97,9 @@ class CandidateTraining:
         targets = self.splits.targets[self.splits.rows["val"]]
         scores = score(targets, Predictions.most_likely(softmax(logits)))
         loss = scaled_log_loss(logits, targets, self.recipe.class_weights == "balanced")
-        return {"val_loss": loss} | {f"val_{name}": scores[name] for name in SELECTION_METRICS}
+        return {"val_loss": loss} | {
+            f"val_{name}": scores[name] for name in SELECTION_METRICS if math.isfinite(scores[name])
+        }
 
     def _fine_tune(self) -> dict[str, np.ndarray]:
         """One epoch. The schedule is that of as many epochs as now fit, so that it always ends at a low rate."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from raytrain.models.classifier import Classifier
 
 BATCH_SIZES = {"cpu": 8, "cuda": 128}
+SECONDS_TO_JUDGE = 8
 
 
 class OutOfTime(Exception):
@@ -43,15 +44,19 @@ class Features:
         return median_low(self._timings)
 
     def of(self, rows: np.ndarray, hardware: Hardware) -> np.ndarray:
-        """Raises OutOfTime at the deadline. What was computed until then is kept."""
+        """Raises OutOfTime once it is clear that the deadline cannot be met. What was computed until then is kept."""
         path = self.pixels.with_name(f"{self.pixels.stem}-{self.key}-{hardware.precision}.npz")
         known: dict[int, np.ndarray] = {}
         with suppress(FileNotFoundError), np.load(path) as saved:
             known = dict(zip(saved["rows"].tolist(), saved["features"], strict=True))
+        started = time.time()
         missing, before = [row for row in rows.tolist() if row not in known], len(known)
         try:
             for batch, features in self._batches(missing, hardware):
                 known.update(zip(batch, features, strict=True))
+                spent, share = time.time() - started, (len(known) - before) / len(missing)
+                if spent > SECONDS_TO_JUDGE and share < 0.5 and started + spent / share > self.deadline:
+                    raise OutOfTime
         finally:
             if len(known) > before:
                 with suppress(OSError), replacing(path) as scratch, scratch.open("wb") as file:

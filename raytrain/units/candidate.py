@@ -1,6 +1,7 @@
 """A candidate of `fit`: a backbone at one image size, frozen or fine-tuned."""
 
 import json
+import math
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -31,6 +32,8 @@ class CandidateUnit(Unit):
     began: float
     """When the run's clock was at zero, in seconds since 1970."""
     deadline: float
+    most_seconds: float = math.inf
+    """From its start on a worker, which may be long after it was proposed."""
     may_be_pruned: bool = False
 
     @classmethod
@@ -76,8 +79,11 @@ class CandidateUnit(Unit):
         size, splits = inputs.settings.image_size, inputs.splits
         model = self.build(Shape(splits.num_classes, 3, size), inputs.pretrained_weights)
         key = short_digest(f"{self.architecture} {inputs.pretrained_digest} {self.recipe.image_size}", 16)
+        deadline = min(self.deadline, time.time() + self.most_seconds)
+        shares_features = inputs.settings.data.folds > 1 and not self.recipe.epochs  # with folds that test on them
+        hardware = inputs.hardware.exact if shares_features else inputs.hardware
         seed, pixels = self.records[0].seed, inputs.pixels[size]
-        return CandidateTraining(model, self.recipe, splits, pixels, key, seed, inputs.hardware, self.deadline)
+        return CandidateTraining(model, self.recipe, splits, pixels, key, seed, hardware, deadline)
 
     def completed(self, record: UnitRecord) -> UnitRecord:
         from raytrain.models.pretrained import blueprint, published

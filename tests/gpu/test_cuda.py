@@ -2,13 +2,17 @@
 
 import gc
 import io
+import math
 from copy import deepcopy
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from raytrain.models.architectures import ARCHITECTURES, Shape
+from raytrain.models.classifier import Classifier
 from raytrain.models.footprint import measure
 from raytrain.models.member import Member
 from raytrain.models.scratch import build_network
@@ -19,7 +23,7 @@ from raytrain.training.augmentation import augmented
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
 from raytrain.training.loop import Learner, compute_outputs
-from raytrain.training.recipes import Augmentation, Cell, MemberRecipe, Recipe, TrialRecipe
+from raytrain.training.recipes import Augmentation, CandidateRecipe, Cell, MemberRecipe, Recipe, TrialRecipe
 from raytrain.training.trial import Trial
 from raytrain.training.two_stage import MemberImages, TwoStages
 from tests.support.images import write_cache
@@ -145,3 +149,24 @@ def test_a_member_trains_in_both_stages(tmp_path, name, replays):
     on_cpu = splits.examples("test", tmp_path / "96.npy", torch.device("cpu"))
     expected = compute_outputs(training.model.cpu(), on_cpu, Hardware.choose("cpu", "fp32"))
     torch.testing.assert_close(torch.tensor(outcome.logits["test"]), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_large_100", "vit_small_patch14_dinov2", "convnext_tiny"])
+def test_a_candidate_is_fine_tuned_by_replayed_steps_and_answers_as_on_the_cpu(tmp_path, name, replays):
+    pytest.importorskip("sklearn")
+    from raytrain.training.candidate import CandidateTraining
+
+    pixels = tmp_path / "pixels.npy"
+    splits = replace(write_cache(pixels, 160, size=96), patients=np.arange(160))
+    changes = Augmentation(rotation=10, intensity=0.2)
+    recipe = CandidateRecipe(
+        image_size=70, images=96, epochs=3, learning_rate=1e-4, layer_decay=0.75, augmentation=changes
+    )
+    model = Classifier(name, Shape(3, 1, 96), 70)
+    training = CandidateTraining(model, recipe, splits, pixels, "key", 0, Hardware.choose("cuda"), math.inf)
+    (outcome,) = [outcome for _ in range(4) for outcome in training.train_epoch()]
+    assert len(replays) == 3 * 3 - 1
+    expected = compute_outputs(
+        model.cpu(), splits.examples("test", pixels, torch.device("cpu")), Hardware.choose("cpu", "fp32")
+    )
+    torch.testing.assert_close(torch.tensor(outcome.logits["test"]), expected, atol=1e-2, rtol=1e-2)

@@ -174,3 +174,19 @@ def test_bad_input_is_named_before_anything_is_written(scans, config, tmp_path, 
     with pytest.raises(raytrain.InputError, match=message):
         raytrain.fit(scans, config, overrides=overrides, out=tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_record_is_made_again(fitted, copy, scans):
+    (copy / f"records/{fitted.candidates[0].id}.json").write_text("{")
+    again = raytrain.fit(scans, overrides={"report.automatic": False}, out=copy)
+    assert set(again.search.candidate) == set(fitted.search.candidate)
+
+
+def test_a_class_that_validation_lacks_still_gives_a_model(config, tmp_path):
+    table = pd.read_csv(data := write_manifest(tmp_path / "site"))
+    sick = table[table.label == "sick"]
+    table.drop(sick.index.difference([*sick.index[:2], *sick.index[sick.split == "test"]])).to_csv(data, index=False)
+    own = {"fit.backbones": config["fit"]["backbones"][:1], "fit.space.learning_rate": 0.001}
+    result = raytrain.fit(data, config, overrides=own, out=tmp_path / "run")
+    assert set(RunFolder.open(result.folder).images_in("val").label) == {"normal"}
+    assert (result.is_complete, set(result.search.status)) == (True, {"ok"})

@@ -94,3 +94,16 @@ def test_the_search_ends_and_says_why_when_nothing_is_gained():
     while unit := planner.fine_tuning(later, 1):
         records.append(ended(unit, 0.5))
     assert (len(records), planner.ending) == (PATIENCE + 4, "the last 20 candidates did not lower the validation loss")
+
+
+def test_a_backbone_that_was_too_slow_comes_once_more_and_smaller():
+    planner = planner_for(records=(records := []))
+    late = ended(planner.frozen(time.time() + 100, time.time() + 100, 1), 0.5, seconds_per_image=0.2)
+    records.append(replace(late, status="pruned"))
+    assert frozen(planner, 90)[0] == ("small", 96, 500)
+
+
+def test_folds_that_share_a_machine_are_all_counted():
+    alone, folded = planner_for(), replace(planner_for(), folds_at_once=5)
+    assert (frozen(alone, 14)[0][0], frozen(folded, 14)) == ("small", [])
+    assert folded.least_seconds(1) == pytest.approx(5 * 3 + 700 * 0.01 * (96 / 224) ** 2)
