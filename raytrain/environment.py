@@ -11,7 +11,12 @@ from contextlib import AbstractContextManager, contextmanager
 def collect_garbage_rarely() -> None:
     """For processes of our own. Looking for cycles takes a quarter of their time importing, and a second at exit."""
     gc.set_threshold(200_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would print its frozen objects as leaks
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would print its frozen objects as leaks
+        gc.freeze()
 
 
 @contextmanager

@@ -22,8 +22,7 @@ class Classifier(nn.Module):
         self.resize = Resize(shape.image_size, size) if size != shape.image_size else nn.Identity()
         self.backbone = with_input(Pooled(network), Standardise(source.mean, source.std), size)
         width = output_width(self.backbone, torch.zeros(1, size, size, shape.in_channels))
-        # As a BatchNorm, the features' standardisation follows them when fine-tuning moves them.
-        self.scaler = nn.BatchNorm1d(width, eps=VARIANCE_OFFSET, affine=False)
+        self.scaler = Scaler(width)
         self.head = nn.Linear(width, 1 if shape.num_classes == 2 else shape.num_classes)
 
     @property
@@ -38,6 +37,21 @@ class Classifier(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.classify(self.features(pixels))
+
+
+class Scaler(nn.Module):
+    """Standardises features, and as a BatchNorm follows them when fine-tuning moves them. `gain` first brings their
+    mean variance to 1, so that `VARIANCE_OFFSET` damps only those that hardly vary, whatever the backbone's scale."""
+
+    gain: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("gain", torch.ones(1))
+        self.norm = nn.BatchNorm1d(width, eps=VARIANCE_OFFSET, affine=False)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return self.norm(self.gain * features)
 
 
 class Pooled(nn.Module):

@@ -40,15 +40,21 @@ def choose_strength(features: np.ndarray, targets: np.ndarray, patients: np.ndar
 def fit_head(model: Classifier, features: np.ndarray, targets: np.ndarray, strength: float, is_balanced: bool) -> None:
     _fit(regression := _regression(is_balanced), strength, _standardised(features), targets)
     fitted = {
-        "scaler.running_mean": features.mean(axis=0),
-        "scaler.running_var": features.var(axis=0),
+        "scaler.gain": [gain := _gain(features)],
+        "scaler.norm.running_mean": gain * features.mean(axis=0),
+        "scaler.norm.running_var": gain**2 * features.var(axis=0),
         "head.weight": regression.coef_,
         "head.bias": regression.intercept_,
     }
     model.load_state_dict({name: torch.tensor(values) for name, values in fitted.items()}, strict=False)
 
 
+def _gain(features: np.ndarray) -> float:
+    return float(features.var(axis=0).mean() + 1e-20) ** -0.5
+
+
 def _standardised(features: np.ndarray) -> np.ndarray:
+    features = _gain(features) * features
     return (features - features.mean(axis=0)) / np.sqrt(features.var(axis=0) + VARIANCE_OFFSET)
 
 

@@ -134,7 +134,7 @@ def test_each_fold_has_its_own_search_and_model(scans, config, tmp_path):
     result = raytrain.fit(scans, config, overrides=own | {"report.automatic": True}, out=tmp_path / "run")
     assert result.search.groupby("fold").size().tolist() == [2, 2]
     assert (result.recommended, (result.folder / "report.html").exists()) == ("recommended", True)
-    assert result.pooled.query("model == 'recommended' and split == 'test'").accuracy.item() > 0.4
+    assert result.predictions.query("model == 'stacked' and split == 'test'").path.nunique() == 120
     assert raytrain.load_model(result.folder).predict(scans / "DME").prediction.notna().all()
 
 

@@ -13,6 +13,7 @@ from raytrain.training.augmentation import augmented
 from raytrain.training.candidate import CandidateTraining
 from raytrain.training.examples import Examples
 from raytrain.training.hardware import Hardware
+from raytrain.training.linear_head import choose_strength, fit_head
 from raytrain.training.recipes import Augmentation, CandidateRecipe
 from tests.support.images import write_cache
 
@@ -45,6 +46,16 @@ def test_a_frozen_head_answers_for_validation_before_it_learns_from_it(new_train
     np.testing.assert_array_equal(shuffled.logits["val"], original.logits["val"])
     assert not np.allclose(shuffled.logits["test"], original.logits["test"])
     assert original.facts["scores"] != shuffled.facts["scores"]
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 100])
+def test_the_head_learns_whatever_the_scale_of_the_features(scale):
+    model, targets = Classifier("test_resnet", Shape(3, 1, 32), 32).eval(), np.arange(300) % 3
+    features = np.random.default_rng(0).normal(size=(300, model.head.in_features)).astype(np.float32)
+    features[np.arange(300), targets] += 6
+    learnt = scale * features[:200], targets[:200]
+    fit_head(model, *learnt, choose_strength(*learnt, np.arange(200) // 2, True), True)
+    assert (model.classify(torch.tensor(scale * features[200:])).argmax(dim=1).numpy() == targets[200:]).mean() > 0.95
 
 
 def test_features_are_computed_once(new_training):
