@@ -104,7 +104,7 @@ def test_a_search_keeps_both_nodes_busy_writes_s3_and_outlives_one(cluster, scan
     config["resources"]["gpus_per_trial"] = 1
     with cluster.submit("fit", scans, "--config", settings_file(tmp_path, config), "--out", run) as submitted:
         submitted.wait_for(
-            lambda: len(cluster.owner.named("ray::UnitTrainable")) == 2 and "-tuned-" in submitted.stdout, 300
+            lambda: len(cluster.owner.named(r"ray::\w+Trainable")) == 2 and "-tuned-" in submitted.stdout, 300
         )
         cluster.lose_node("first")
         cluster.add_node("first", caches / "first")
